@@ -137,6 +137,34 @@ def test_follow_hints_widens_a_near_miss():
     assert shrink(graph, "follow_hints", has("Exp")).node_count == 6
 
 
+def test_drop_repeats_keeps_one_copy_of_each_run():
+    result = shrink(long_chain(128, 77), "drop_repeats", holds := counting(feeds("Exp", "Neg")))
+    assert ops(result) == ["Neg"] * 5 + ["Exp", "Neg", "Neg"] and holds.calls <= 2
+
+
+def test_drop_repeats_looks_deeper_for_a_longer_run():
+    def four_after(graph):
+        return {f"node{index}" for index in range(77, 82)} <= {node.name for node in graph.nodes}
+
+    assert shrink(long_chain(128, 77), "drop_repeats", four_after).node_count <= 17
+
+
+def test_drop_repeats_tells_attributes_and_ranks_apart_but_not_sizes():
+    model = parse("""g (float[2,3] a, float[4,5] b, float[4,1] c, float[4] d) => (float[2,3] v, float[4,5] w,
+        float[4,5] x, float[4,1] y, float[4] z)
+        { v = Softmax(a) w = Softmax(b) x = Softmax<axis = 0>(b) y = Softmax(c) z = Softmax(d) }""")
+    assert [node.id for node in shrink(load(model), "drop_repeats").nodes] == ["v", "x", "y", "z"]
+
+
+def test_drop_repeats_enters_bodies():
+    steps = " ".join(f"s{index + 1} = Neg(s{index})" for index in range(20))
+    model = parse(f"""g (float[2] x) => (float[2] y) <int64 n = {{3}}> {{ y = Loop<
+        body = l (int64 i, bool go, float[2] s0) => (bool go, float[2] a) {{ {steps} a = Exp(s20) }}>
+        (n, "", x) }}""")
+    result = shrink(load(model), "drop_repeats", has("Exp"))
+    assert ops(result) == ["Neg", "Neg", "Exp", "Loop"] and result.validate().runtime == "runs"
+
+
 def test_inline_functions():
     result = shrink(load(parse(FUNCTIONS)), "inline_functions")
     assert (ops(result), list(result.model.functions)) == (["Neg", "Cos", "Abs", "Exp", "Cos", "Abs"], [])

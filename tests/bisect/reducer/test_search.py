@@ -50,6 +50,22 @@ def test_one_place_takes_few_builds(tmp_path, place):
     assert sum(len(build.ops) for build in run.builds) == run.report["nodes_built"] <= 2.2 * 1024
 
 
+@pytest.mark.parametrize(("copy_matters", "full_builds"), [(False, 1.2), (True, 2.4)])
+def test_a_model_of_repeated_blocks_is_cut_to_one(tmp_path, copy_matters, full_builds):
+    net = Net()
+    x = net.input([1, 4])
+    for _ in range(100):
+        x = net.op("Add", x, net.op("Tanh", net.op("Sigmoid", net.op("Relu", x))))
+
+    def fails(build):
+        names = [node.name for node in build.model.graph.node]
+        return build.feeds("Sigmoid", "Tanh") and (not copy_matters or "/net/Tanh_302" in names)
+
+    run = reduce_with(tmp_path, net.model(x), fails, strategy="fast")
+    assert run.ops == ["Sigmoid", "Tanh"]
+    assert run.report["nodes_built"] <= full_builds * 400
+
+
 def test_a_fault_that_spans_distant_nodes(tmp_path):
     run = reduce_with(tmp_path, chain(300, Sigmoid=20, Tanh=280), has("Sigmoid", "Tanh"), strategy="fast")
     assert run.ops == ["Sigmoid", "Tanh"]

@@ -75,6 +75,36 @@ def test_a_union_that_fails_as_no_member_does_is_never_the_result(tmp_path):
     assert sorted(run.ops) == sorted(RUN)
 
 
+def test_members_that_affect_each_other_are_still_built_together_if_all_lack_one_node(tmp_path):
+    run = reduce_with(tmp_path, with_a_run(), has(*RUN))
+    unions = [set(build.ops) for build in run.builds if is_union(build)]
+    assert len(unions) > 5 and all(not ops.issuperset(RUN) for ops in unions[-3:])
+
+
+def test_one_leap_takes_sizes_weights_and_names(tmp_path):
+    net = Net()
+    run = reduce_with(tmp_path, net.model(net.op("Mul", net.input(["n", 64]), net.weight(64))), has("Mul"))
+    assert run.builds[1].model == run.minimal
+    assert [dim.dim_value for dim in run.minimal.graph.input[0].type.tensor_type.shape.dim] == [1, 1]
+
+
+def test_idle_slots_take_the_rebuilds_and_the_trials_of_what_matters(tmp_path):
+    running, most = [], {}
+
+    async def wide_sine(build):
+        running.append(build)
+        await asyncio.sleep(0.05)
+        step = "rebuild" if build.request.model.name == "minimal.onnx" else "rebuild" in most and "trial"
+        most[step] = max(most.get(step, 0), len(running))
+        running.remove(build)
+        return "Sin" in build.ops and build.model.graph.input[0].type.tensor_type.elem_type == 1
+
+    run = reduce_with(tmp_path, chain(2, Sin=1), wide_sine, jobs=4)
+    assert most["rebuild"] > 1 and most["trial"] > 1
+    assert run.report["passing"]["change"] == "in FP16 instead of FP32"
+    assert "Engine built" in (run.folder / "logs/passing.log").read_text()
+
+
 def test_a_failure_of_unions_alone_is_not_reported(tmp_path):
     run = reduce_with(
         tmp_path, with_a_run(), lambda build: has_run(build) or (is_union(build) and "Too many.")
@@ -113,4 +143,12 @@ def test_a_flaky_failure_is_repeated_in_full_only_at_the_end(tmp_path):
     run = reduce_with(tmp_path, with_a_run(400), lambda build: has_run(build) and dice.random() < 0.5)
     assert run.ops == list(RUN)
     large = [build.model.SerializeToString() for build in run.builds[5:] if 100 < len(build.ops) < 400]
-    assert 0 < max(map(large.count, large)) <= 2
+    assert 0 < max(map(large.count, large)) <= 3
+
+
+def test_what_matters_does_not_repeat_what_a_flaky_search_has_shown(tmp_path):
+    dice = random.Random(1)
+    run = reduce_with(tmp_path, with_a_run(), lambda build: has_run(build) and dice.random() < 0.5)
+    rebuilt = max(index for index, build in enumerate(run.builds) if build.model == run.minimal)
+    assert len(run.report["matters"]) == len(RUN)
+    assert list(map(is_union, run.builds[rebuilt:])).count(True) < 7

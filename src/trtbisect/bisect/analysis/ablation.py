@@ -9,8 +9,10 @@ from tempfile import TemporaryDirectory
 
 from onnx import ValueInfoProto
 
+from trtbisect.bisect.oracle.oracle import all_of
 from trtbisect.bisect.oracle.runner import BuildOptions
 from trtbisect.bisect.oracle.testcase import Candidate, flags_for
+from trtbisect.bisect.reducer.proposals import new_inputs, structure_of
 from trtbisect.bisect.reducer.questions import fits_in_a_union, side_by_side
 from trtbisect.bisect.reducer.reduction import Reduction
 from trtbisect.failure import Verdict
@@ -19,7 +21,7 @@ from trtbisect.graph.graph import Graph
 from trtbisect.graph.proto.external_data import save_whole
 from trtbisect.graph.proto.values import Shape
 from trtbisect.store.findings import AblationResult, Passing
-from trtbisect.store.paths import PASSING, PASSING_LOG
+from trtbisect.store.paths import PASSING, PASSING_LOG, SCRATCH_PREFIX
 from trtbisect.store.run import BuildRecord
 from trtbisect.strategies.ablations import ABLATIONS, Kind
 from trtbisect.targets import flags as trtexec
@@ -56,17 +58,13 @@ async def ablate(reduction: Reduction) -> AsyncIterator[tuple[AblationResult, Pa
     if reduction.criterion.kind.takes_a_timeout:
         # Each miss costs a timeout, and the reduction has shown that flags and nodes are needed.
         trials.sort(key=lambda trial: trial.kind not in ("flag", "node"))
-    hangs = 0
-    together: dict[_Trial, BuildRecord] | None = None
-    for index, trial in enumerate(trials):
+    hangs, together = 0, await _build_together(reduction, trials)
+    builder = _Builder(reduction, [trial for trial in trials if trial not in together])
+    for trial in trials:
         wanted = not (folder / PASSING).exists() and _can_be_passing(reduction, trial.graph)
-        options = BuildOptions(STEP, log=folder / PASSING_LOG if wanted else None, log_if=Verdict.BUILT)
-        if together is None and trial.kind == "node":
-            together = await _build_together(reduction, trials[index:])
-        case = Candidate(context.plan, trial.graph)
-        build = (together or {}).get(trial)
-        if wanted or not build:  # The repeats of a flaky failure have gone to the union.
-            build = (await oracle.test(case, options, repeats=1 if build else 0, any_failure=True)).last
+        build = together.get(trial)
+        if wanted or not build:
+            build = await builder.build_of(trial, folder / PASSING_LOG if wanted else None)
         if _is_built(build):
             result = AblationResult(kind=trial.kind, change=trial.change, build=build.id)
             yield result, _save_passing(reduction, trial, build) if wanted else None
@@ -74,14 +72,53 @@ async def ablate(reduction: Reduction) -> AsyncIterator[tuple[AblationResult, Pa
             break
 
 
+class _Builder:
+    """Builds a trial alone, and on idle slots those that come next."""
+
+    def __init__(self, reduction: Reduction, alone: list[_Trial]) -> None:
+        self._reduction, self._alone = reduction, alone
+        self._builds: dict[_Trial, BuildRecord] = {}
+
+    async def build_of(self, trial: _Trial, log: Path | None) -> BuildRecord:
+        """`log` gets that of a build that succeeds."""
+        if trial not in self._builds:
+            waiting = (each for each in self._alone if each is not trial and each not in self._builds)
+            ahead = list(islice(waiting, self._reduction.oracle.width - 1))
+            builds = [self._build(trial, log), *(self._build(each, self._scratch(each)) for each in ahead)]
+            self._builds.update(zip((trial, *ahead), await all_of(builds), strict=True))
+        if log and self._scratch(trial).exists():
+            log.parent.mkdir(exist_ok=True)
+            self._scratch(trial).replace(log)
+        return self._builds[trial]
+
+    def _scratch(self, trial: _Trial) -> Path:
+        key = Candidate(self._reduction.context.plan, trial.graph).key
+        return trial.graph.observer.folder / f"{SCRATCH_PREFIX}{key}.log"
+
+    async def _build(self, trial: _Trial, log: Path | None) -> BuildRecord:
+        oracle, case = self._reduction.oracle, Candidate(self._reduction.context.plan, trial.graph)
+        options = BuildOptions(STEP, log=log, log_if=Verdict.BUILT)
+        # If it was in the union, the repeats of a flaky failure have gone there.
+        repeats = 1 if trial not in self._alone or _was_rejected(self._reduction, case) else 0
+        return (await oracle.test(case, options, repeats=repeats, any_failure=True)).last
+
+
 async def _build_together(reduction: Reduction, trials: list[_Trial]) -> dict[_Trial, BuildRecord]:
     """The search has shown each node to be needed, so a union of the models without one should build."""
+    may_spoil, minimal = reduction.experience.may_spoil, reduction.minimal
+    trials = [t for t in trials if t.kind == "node" and not may_spoil(new_inputs(t.graph, minimal))]
     cases = [Candidate(reduction.context.plan, trial.graph) for trial in trials]
     if not (reduction.trusts_unions and len(cases) > 1 and fits_in_a_union(cases)):
         return {}
     options = BuildOptions(STEP, is_union=True)
-    build = (await reduction.oracle.test(side_by_side(cases), options, any_failure=True)).last
-    return dict.fromkeys(trials, build) if _is_built(build) else {}
+    repeats = 1 if all(_was_rejected(reduction, case) for case in cases) else 0
+    answer = await reduction.oracle.test(side_by_side(cases), options, repeats=repeats, any_failure=True)
+    return dict.fromkeys(trials, answer.last) if _is_built(answer.last) else {}
+
+
+def _was_rejected(reduction: Reduction, case: Candidate) -> bool:
+    """The search has then given it all the repeats that a flaky failure calls for."""
+    return not case.plan.reads_values and structure_of(case) in reduction.experience.rejected
 
 
 def _is_built(build: BuildRecord) -> bool:

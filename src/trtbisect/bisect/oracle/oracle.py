@@ -1,7 +1,9 @@
 """Does this candidate fail in that way, on that target?"""
 
 import asyncio
+from collections.abc import Awaitable, Iterable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from trtbisect.bisect.config.plan import digest_of
 from trtbisect.bisect.oracle.flakiness import Flakiness
@@ -10,6 +12,18 @@ from trtbisect.bisect.oracle.runner import BuildOptions, FinishedBuild, Order, R
 from trtbisect.bisect.oracle.testcase import TestCase
 from trtbisect.failure import Criterion, Verdict
 from trtbisect.store.run import BuildRecord
+
+T = TypeVar("T")
+
+
+async def all_of(builds: Iterable[Awaitable[T]]) -> list[T]:
+    """Side by side. An error is raised only when all have ended, so that none outlives it."""
+    results = []
+    for result in await asyncio.gather(*builds, return_exceptions=True):
+        if isinstance(result, BaseException):
+            raise result
+        results.append(result)
+    return results
 
 
 @dataclass(frozen=True)
@@ -90,10 +104,7 @@ class Oracle:
         builds = self.cached(case, options)[:count]
         while len(builds) < count:
             batch = (self.build(case, options) for _ in range(min(self.width, count - len(builds))))
-            for built in await asyncio.gather(*batch, return_exceptions=True):
-                if isinstance(built, BaseException):
-                    raise built
-                builds.append(built.record)
+            builds += [built.record for built in await all_of(batch)]
         for build in builds:
             self.runner.learn(self._order(case, options), build)
         return Answer(case.key, builds)

@@ -60,14 +60,19 @@ class Witness:
             error.member, error if error.has_built else TargetUnusable(str(error))
         )
 
-    async def is_noisy(self, result: Candidate, rebuilds: Answer) -> bool:
-        """Whether the target shows a flaky failure on the unrelated model too, given as many chances."""
+    async def is_noisy(self, result: Candidate, rebuilds: Answer, successes: int, gains: int) -> bool:
+        """Whether the target shows a flaky failure on the unrelated model too, given as many chances.
+
+        The `successes` in a row with which the search ended were such chances. But a search ends where noise
+        pauses, and it could have done so after any of its `gains`.
+        """
         if self.may_be_noise(rebuilds):
             return True
         # A result that only noise reproduces has come this far by luck, which one hit fewer allows for.
-        tries = math.ceil(math.log(_CHANCE) / math.log(1 - (rebuilds.hits - 1) / rebuilds.tries))
+        miss = 1 - (rebuilds.hits - 1) / rebuilds.tries
+        tries = min(math.log(_CHANCE, miss), math.log(_CHANCE / gains, miss) - successes, _MOST_TRIES)
         answer = await self._oracle.sample(
-            _unrelated_to(result, flags=False), _OPTIONS, min(tries, _MOST_TRIES)
+            _unrelated_to(result, flags=False), _OPTIONS, max(0, math.ceil(tries))
         )
         if answer.hits:
             self._runner.store.retract([build.id for build in answer.builds])

@@ -26,7 +26,9 @@ class FalseMatch(Exception):
 
 class Audit:
     def __init__(self, oracle: Oracle, witness: Witness, start: Candidate, *, shortcuts: bool) -> None:
-        self.fewest_repeats = oracle.flakiness.repeats
+        self.successes = 0
+        """Builds that have succeeded since the best was accepted."""
+        self._fewest_repeats = oracle.flakiness.repeats
         """The least that any rejection has rested on."""
         self._oracle, self._witness, self._options = oracle, witness, BuildOptions("audit", shortcuts)
         self._best, self._start_nodes = start, start.nodes
@@ -38,31 +40,39 @@ class Audit:
         self._samples = 0
         """Builds that were bound to reproduce unless the failure is flaky."""
 
+    @property
+    def has_rejected_in_haste(self) -> bool:
+        return self._fewest_repeats < self._oracle.flakiness.repeats
+
     async def see(self, candidate: Candidate, answer: Answer) -> None:
         graph = candidate.graph
         nodes = frozenset(node.id for node in graph.nodes) if graph.inherited_info is not None else None
         if answer.reproduced:
             self._best, self._accepted, self._misses = candidate, answer, 0
+            self.successes = 0
             self._oracle.learn(answer)
             # A part of a model that built has failed: either the bug is subtle, or it is flaky.
             self._doubt |= nodes is not None and any(nodes < built for built in self._built)
             if self._doubt and candidate.nodes <= self._start_nodes / 8:
                 await self._sample(_AUDIT_BUILDS)
             return
-        if answer.last.verdict != Verdict.INCONCLUSIVE:
-            self.fewest_repeats = min(self.fewest_repeats, answer.tries)
-        if nodes and answer.last.verdict == Verdict.BUILT:
+        self.successes += sum(build.verdict == Verdict.BUILT for build in answer.builds)
+        if answer.verdict != Verdict.INCONCLUSIVE:
+            self._fewest_repeats = min(self._fewest_repeats, answer.tries)
+        if nodes and answer.verdict == Verdict.BUILT:
             self._built.append(nodes)
         if self._misses is not None and self._best.nodes > _FEW_NODES:
             self._misses += answer.tries
             if self._misses >= max(_MISSES_BEFORE_DOUBT, 3 * self._oracle.flakiness.repeats):
                 await self.verify()
 
-    def controlled(self, answer: Answer) -> None:
-        """The best has been built again, beside another graph."""
+    async def sampled(self, answer: Answer) -> None:
+        """The best has been built again in a union, or a member of a union that reproduced the failure."""
         if answer.reproduced:
             self._misses, self._samples = None, self._samples + 1
             self._oracle.learn(answer)
+        else:
+            await self._sample(_AUDIT_BUILDS // 2)
 
     async def conclude(self, criterion: Criterion, rebuilds: int) -> None:
         """Make sure that the result and the rejections can be trusted. It is about to be rebuilt this often.

@@ -5,7 +5,7 @@ import math
 
 from trtbisect.bisect.accuracy.findings import describe, write_expected
 from trtbisect.bisect.context import Context
-from trtbisect.bisect.oracle.oracle import Answer, Oracle
+from trtbisect.bisect.oracle.oracle import Answer, Oracle, all_of
 from trtbisect.bisect.oracle.runner import BuildOptions
 from trtbisect.bisect.oracle.testcase import Candidate
 from trtbisect.bisect.oracle.witness import Witness
@@ -59,8 +59,12 @@ class Confirmation:
             self._context.store.set(f"any model/{saved.key}", self.witness.blames_flags)
         recorder.update(fault=_ANY_MODEL if self._context.store.get(f"any model/{saved.key}") else None)
         answer = Answer(saved.key, [])
-        while len(answer.builds) < (self._needed(answer, rebuilds) if measure else rebuilds):
-            answer.builds.append(await oracle.attempt(saved, options, answer.tries))
+        width = 1 if plan.settings.check else oracle.width  # A check may write beside its {model}.
+        ready: list[BuildRecord] = []
+        while (missing := (self._needed(answer, rebuilds) if measure else rebuilds) - len(answer.builds)) > 0:
+            numbers = range(answer.tries, answer.tries + min(missing, width))
+            ready = ready or await all_of(oracle.attempt(saved, options, number) for number in numbers)
+            answer.builds.append(ready.pop(0))
             kept = log if (self.files.folder / log).exists() else None
             recorder.update_minimal(hits=answer.hits, tries=answer.tries, log=kept)
             if answer.reproduced:

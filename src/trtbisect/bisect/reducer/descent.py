@@ -11,6 +11,8 @@ from trtbisect.bisect.oracle.runner import BuildOptions
 from trtbisect.bisect.oracle.testcase import Candidate, OriginalCase
 from trtbisect.bisect.reducer.audit import Audit, FalseMatch
 from trtbisect.bisect.reducer.confirmation import Confirmation, is_confirmed
+from trtbisect.bisect.reducer.experience import Experience
+from trtbisect.bisect.reducer.looks import Look
 from trtbisect.bisect.reducer.questions import Unions
 from trtbisect.bisect.reducer.search import Economy, Search, SearchEvents
 from trtbisect.bisect.reducer.statistics import Statistics
@@ -24,13 +26,15 @@ from trtbisect.strategies.schedule import Phase, built_in_step
 
 _REJECTIONS_BEFORE_DOUBT = 10
 """Enough for the hints, both halves and all quarters."""
-_HASTY_REPEATS = 2
-"""While a flaky search still gains, a wrong rejection only costs a detour. The last round repeats in full."""
 _TRIES_OF_THE_ORIGINAL, _MOST_ERROR_LOST = 20, 4
 
 
 class NothingReproduces(Exception):
     """The first cuts have all been rejected."""
+
+
+class TurnsOutFlaky(Exception):
+    """The search has drawn its conclusions from single builds."""
 
 
 class NeedsTheFile(Exception):
@@ -47,9 +51,10 @@ class Descent(SearchEvents):
         self._context, self._criterion, self._confirmation = context, criterion, confirmation
         self._oracle, self._files = confirmation.oracle, confirmation.files
         self._start_reproduces = start.edited  # A further failure was found in this very graph.
-        self.trusts_unions = False
-        """The failure has been seen to survive in a union of graphs."""
-        self._rejections = 0
+        self.unions: Unions = "untested"
+        self.experience = Experience()
+        """That of the latest search."""
+        self._rejections, self._told_repeats = 0, 1
         self._traced: tuple[Graph, int] | None = None
         self._statistics = Statistics(context.store, self._files.recorder.number)
         self._audit: Audit
@@ -72,11 +77,11 @@ class Descent(SearchEvents):
     async def _search_until_stable(self, *, shortcuts: bool) -> bool:
         """Search again whenever the failure turns out to be rarer than a rejection took it to be."""
         witness = self._confirmation.witness
-        most_repeats: int | None = _HASTY_REPEATS
+        look = Look()
         while True:
-            await self._search(shortcuts, most_repeats)
-            if most_repeats and self._is_flakier_than_thought():
-                most_repeats = most_repeats if self._audit.fewest_repeats < most_repeats else None
+            await self._search(shortcuts, look)
+            if self._audit.has_rejected_in_haste:
+                look = look.next(self.best.size)
                 continue
             rebuilds = await self._confirmation.run(self.best, self._context.plan.schedule.rebuilds)
             result = Candidate(self._context.plan, self.best)
@@ -86,47 +91,55 @@ class Descent(SearchEvents):
                 await self._audit.verify()
             elif self.accepted and rebuilds.hits < rebuilds.tries:
                 await self._tell_from_noise(result, rebuilds)
-            if not self._is_flakier_than_thought():
+            if not self._audit.has_rejected_in_haste:
                 return is_confirmed(rebuilds)
+            look = look.next(self.best.size)
 
     async def _tell_from_noise(self, result: Candidate, rebuilds: Answer) -> None:
         """Raises FalseMatch. One match in so many rebuilds is no more than a glitch would give."""
-        if not is_confirmed(rebuilds) or await self._confirmation.witness.is_noisy(result, rebuilds):
+        witness, successes = self._confirmation.witness, self._audit.successes
+        if not is_confirmed(rebuilds) or await witness.is_noisy(
+            result, rebuilds, successes, len(self.accepted)
+        ):
             self._context.store.retract([build.id for build in rebuilds.builds])
             raise FalseMatch(self.accepted[-1][1].id)
 
-    def _is_flakier_than_thought(self) -> bool:
-        repeats = self._oracle.flakiness.repeats
-        if repeats > self._audit.fewest_repeats:
+    def _tell_of_flakiness(self) -> None:
+        if (repeats := self._oracle.flakiness.repeats) > self._told_repeats:
+            self._told_repeats = repeats
             self._context.progress.notice(
                 f"The failure is flaky: a successful build is now trusted after {repeats} in a row."
             )
-        return repeats > self._audit.fewest_repeats
 
-    def _economy(self, shortcuts: bool, most_repeats: int | None) -> Economy:
+    def _economy(self, shortcuts: bool, look: Look) -> Economy:
         plan = self._context.plan
         infers = shortcuts and not plan.schedule.exhaustive
         # A union that hangs costs a timeout for each halving. Files of values fit no union.
-        unions: Unions = "on" if self.trusts_unions else "untested"
+        # A flaky failure may have misled the search that turned them off.
+        unions: Unions = "untested" if self.unions == "off" else self.unions
         if not infers or self._criterion.kind.takes_a_timeout or plan.reads_values:
             unions = "off"
-        return Economy(shortcuts, infers, unions, most_repeats, second_look=most_repeats is None)
+        return Economy(shortcuts, infers, unions, look)
 
-    async def _search(self, shortcuts: bool, most_repeats: int | None) -> None:
-        schedule, economy = self._context.plan.schedule, self._economy(shortcuts, most_repeats)
+    async def _search(self, shortcuts: bool, look: Look) -> None:
+        schedule = self._context.plan.schedule
         self._varying = VaryingWords(self._oracle, self._criterion, shortcuts=shortcuts)
         if self._traced:  # Only with the real values can further nodes be removed.
             self.best, count = self._traced
             del self.accepted[count:]
         while True:
-            start = Candidate(self._context.plan, self.best)
+            self._tell_of_flakiness()
+            start, economy = Candidate(self._context.plan, self.best), self._economy(shortcuts, look)
             self._audit = Audit(self._oracle, self._confirmation.witness, start, shortcuts=shortcuts)
             try:
                 async for phases, demand in self._stages():
                     search = Search(self._oracle, Candidate(start.plan, self.best, demand), self, economy)
                     await search.follow(phases)
-                    self.trusts_unions = search.unions == "on"
-                return await self._audit.conclude(self._criterion, schedule.rebuilds)
+                    self.unions, self.experience = search.unions, search.experience
+                await self._audit.conclude(self._criterion, schedule.rebuilds)
+                return self._begin_again_if_flaky()
+            except TurnsOutFlaky:
+                continue
             except NothingReproduces:
                 await self._find_a_start()
 
@@ -163,8 +176,13 @@ class Descent(SearchEvents):
     def invalid(self, step: str, reason: str) -> None:
         self._statistics.invalid(step, reason)
 
-    def controlled(self, answer: Answer) -> None:
-        self._audit.controlled(answer)
+    async def sampled(self, answer: Answer) -> None:
+        await self._audit.sampled(answer)
+        self._begin_again_if_flaky()
+
+    def _begin_again_if_flaky(self) -> None:
+        if self._told_repeats == 1 < self._oracle.flakiness.repeats:
+            raise TurnsOutFlaky
 
     async def answered(self, step: str, candidate: Candidate, answer: Answer) -> None:
         if answer.reproduced:
@@ -177,6 +195,7 @@ class Descent(SearchEvents):
             self._files.recorder.met(answer.last)
             self._rejections += 1
         await self._audit.see(candidate, answer)
+        self._begin_again_if_flaky()
         if not self._start_reproduces and self._rejections >= _REJECTIONS_BEFORE_DOUBT:
             raise NothingReproduces
 

@@ -24,8 +24,11 @@ class Experience:
 
     built_edits: Mapping[Hashable, frozenset[str]] = field(default_factory=dict)
     """For each batch of edits after which the model built, the nodes that it left."""
-    spoilers: tuple[str | int, ...] = ()
-    """New inputs, by name and by type, once for each candidate with them that failed in another way."""
+    spoilers: tuple[str | int, ...] = (TensorProto.UINT8,)
+    """New inputs, by name and by type, once for each candidate with them that failed in another way.
+
+    UINT8 starts with one strike: TensorRT lets next to nothing but a Cast read such an input.
+    """
     harmless: frozenset[str | int] = frozenset()
     """Those of candidates that built, or reproduced the failure."""
 
@@ -60,22 +63,25 @@ class Experience:
         is_last = len(proposal.edits) == 1 and not proposal.step.is_singly
         if proposal.removes_nodes and proposal.nodes <= self.built_edits.get(proposal.edits, frozenset()):
             return True
-        if self._strikes(proposal) >= _MOST_STRIKES:
+        if self._strikes(proposal.inputs) >= _MOST_STRIKES:
             return True
         return not self.rejected.isdisjoint(_keys(proposal)) or (not is_last and self._is_in_built(proposal))
 
     def risk(self, proposal: Proposal) -> float:
         """The chance that it does not build."""
-        # TensorRT lets next to nothing but a Cast read an input of UINT8.
-        if self._strikes(proposal) or TensorProto.UINT8 in proposal.inputs - self.harmless:
+        if self.may_spoil(proposal.inputs):
             return 1
         if self._is_in_built(proposal):
             return self._rate(self.rates, proposal.step) / 8
         share = proposal.candidate.nodes / proposal.parent.node_count
         return self._rate(self.rates, proposal.step) * (1 + share) / 2
 
-    def _strikes(self, proposal: Proposal) -> int:
-        return max(map(self.spoilers.count, proposal.inputs - self.harmless), default=0)
+    def may_spoil(self, inputs: frozenset[str | int]) -> bool:
+        """Whether a candidate with these new inputs is likely to fail in another way."""
+        return self._strikes(inputs) > 0
+
+    def _strikes(self, inputs: frozenset[str | int]) -> int:
+        return max(map(self.spoilers.count, inputs - self.harmless), default=0)
 
     def _is_in_built(self, proposal: Proposal) -> bool:
         return proposal.is_cut and any(proposal.nodes <= built for built in self.built_cuts)

@@ -52,20 +52,11 @@ class Proposal:
 
     @cached_property
     def inputs(self) -> frozenset[str | int]:
-        """The names and the element types of the inputs that the parent lacks."""
-        graph = self.candidate.graph
-        added = (
-            v for v in graph.model.graph.input if v.name in graph.feeds and v.name not in self.parent.feeds
-        )
-        return frozenset(each for v in added for each in (graph.origin(v.name), v.type.tensor_type.elem_type))
+        return new_inputs(self.candidate.graph, self.parent)
 
     @cached_property
     def structure(self) -> Hashable:
-        """The same for candidates that differ only in the names that edits made up."""
-        graph = self.candidate.graph
-        if graph.node_count > _MOST_NODES_TO_RENAME or not (short := apply_edits(graph, [ShortenNames()])):
-            return self.candidate.key
-        return self.nodes, short.content, graph.flags, tuple(feed.points for feed in graph.feeds.values())
+        return structure_of(self.candidate)
 
     @property
     def removes_nodes(self) -> bool:
@@ -75,6 +66,21 @@ class Proposal:
     def is_cut(self) -> bool:
         """Each tensor that remains is as it was."""
         return self.candidate.graph.inherited_info is not None
+
+
+def new_inputs(graph: Graph, parent: Graph) -> frozenset[str | int]:
+    """The names and the element types of the inputs that the parent lacks."""
+    added = (v for v in graph.model.graph.input if v.name in graph.feeds and v.name not in parent.feeds)
+    return frozenset(each for v in added for each in (graph.origin(v.name), v.type.tensor_type.elem_type))
+
+
+def structure_of(candidate: Candidate) -> Hashable:
+    """The same for candidates that differ only in the names that edits made up."""
+    graph = candidate.graph
+    if graph.node_count > _MOST_NODES_TO_RENAME or not (short := apply_edits(graph, [ShortenNames()])):
+        return candidate.key
+    nodes = frozenset(node.id for node in graph.nodes)
+    return nodes, short.content, graph.flags, tuple(feed.points for feed in graph.feeds.values())
 
 
 class Stream:

@@ -15,8 +15,12 @@ _MOST_MEMBERS, _MOST_MEMBER_NODES, _MOST_NODES, _MOST_ELEMENTS = 24, 24, 96, 1 <
 _MOST_RISK = 0.5
 _LONGEST_LEAP = 16
 
-Unions = Literal["off", "untested", "on"]
-"""A union of graphs that builds only clears them if the failure is seen to survive in a union."""
+Unions = Literal["off", "untested", "on", "kindred"]
+"""A union of graphs that builds only clears them if the failure is seen to survive in a union.
+
+If one fails as none of its members does, each may have brought a part of the fault. Kindred members cannot,
+as all lack one and the same node.
+"""
 
 
 @dataclass(frozen=True)
@@ -43,10 +47,14 @@ class State:
     experience: Experience = field(default_factory=Experience)
     suspects: int = 0
     """So many of the next proposals were in a union that did not build."""
+    has_culprit: bool = False
+    """That union reproduced the failure."""
     cleared: Question | None = None
     """The first union that built, until the control has been built."""
     fell_short: str | None = None
     """The step in which a leap last failed."""
+    leaps_far: bool = True
+    """Until a leap over several steps has failed."""
 
     def question(self) -> Question:
         if self.cleared:
@@ -85,24 +93,34 @@ class State:
         if question.kind == "union" and verdict == Verdict.INCONCLUSIVE:  # Perhaps out of memory.
             return replace(self, unions="off", suspects=0)
         if question.kind == "union" and verdict != Verdict.BUILT:
-            return replace(self, suspects=len(question.proposals))
+            return replace(self, suspects=len(question.proposals), has_culprit=verdict == Verdict.REPRODUCED)
         if question.kind == "union" and self.unions == "untested":
             return replace(self, cleared=question)
         if verdict == Verdict.REPRODUCED:
             return self._accept(question.proposals[-1])
         if question.kind == "leap":
             experience = self.experience.after(question.proposals[-1:], verdict)
+            if len({proposal.step.name for proposal in question.proposals}) > 1:
+                return replace(self, experience=experience, leaps_far=False)
             return replace(self, experience=experience, fell_short=question.proposals[0].step.name)
         assert question.rest
         count, is_built = len(question.proposals), verdict == Verdict.BUILT
+        unions = self.unions
+        if is_built and self.suspects == count:  # The members of a union affect each other.
+            unions = "kindred" if self.has_culprit and unions != "kindred" else "off"
         return replace(
             self,
             stream=question.rest,
             experience=self.experience.after(question.proposals, verdict),
             suspects=max(0, self.suspects - count) if is_built else 0,
-            # If each builds alone, the members of a union affect each other.
-            unions="off" if is_built and self.suspects == count else self.unions,
+            unions=unions,
         )
+
+    def is_a_sample(self, question: Question, verdict: Verdict) -> bool:
+        """Whether this verdict tells how steady the failure is: a miss here would be a surprise."""
+        is_culprit = verdict == Verdict.REPRODUCED or (verdict == Verdict.BUILT and self.suspects == 1)
+        in_union = self.suspects > 0 and self.has_culprit and question.kind == "one"
+        return question.kind == "control" or (in_union and is_culprit)
 
     def _accept(self, proposal: Proposal) -> "State":
         return replace(
@@ -150,17 +168,22 @@ class State:
             self._can_join(proposal)
             and risk + self.experience.risk(proposal) <= _MOST_RISK
             and fits_in_a_union([each.candidate for each in (*members, proposal)])
+            and (self.unions != "kindred" or self._all_lack_a_node([*members, proposal]))
         )
 
+    def _all_lack_a_node(self, members: list[Proposal]) -> bool:
+        kept = frozenset[str]().union(*(member.nodes for member in members))
+        return any(node.id not in kept for node in self.best.graph.nodes)
+
     def _leap(self, first: Question) -> Question:
-        """Sizes, weights and names seldom matter: take a step's changes for accepted, and try the last."""
+        """Sizes, weights and names seldom matter: take their changes for accepted, and try the last."""
         chain, notes, state = [*first.proposals], [*first.notes], self
         if not self.infers or chain[0].removes_nodes:
             return first
         while len(chain) < _LONGEST_LEAP and chain[0].step.name != self.fell_short:
             state = state._accept(chain[-1])
-            passed, proposal, _ = next(state._ahead(within=chain[-1].step.name))
-            if proposal is None or proposal.removes_nodes:
+            passed, proposal, _ = next(state._ahead(within=None if self.leaps_far else chain[-1].step.name))
+            if proposal is None or proposal.removes_nodes or proposal.step.name == self.fell_short:
                 break
             chain.append(proposal)
             notes += passed

@@ -11,6 +11,7 @@ from trtbisect.bisect.reducer.audit import FalseMatch
 from trtbisect.bisect.reducer.best import BestSoFar
 from trtbisect.bisect.reducer.confirmation import Confirmation
 from trtbisect.bisect.reducer.descent import Descent
+from trtbisect.bisect.reducer.experience import Experience
 from trtbisect.bisect.reducer.varying import MessageVaries
 from trtbisect.bisect.rundir.recorder import Recorder
 from trtbisect.errors import TargetAway
@@ -54,7 +55,12 @@ class Reduction:
 
     @property
     def trusts_unions(self) -> bool:
-        return self._descent.trusts_unions
+        """The failure has been seen to survive in a union of graphs, and they do not affect each other."""
+        return self._descent.unions == "on"
+
+    @property
+    def experience(self) -> Experience:
+        return self._descent.experience
 
     @property
     def seconds(self) -> float:

@@ -2,12 +2,13 @@
 
 import threading
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from trtbisect.bisect.oracle.oracle import Answer, Oracle
 from trtbisect.bisect.oracle.runner import BuildOptions
 from trtbisect.bisect.oracle.testcase import Candidate
 from trtbisect.bisect.reducer.experience import Experience
+from trtbisect.bisect.reducer.looks import Look
 from trtbisect.bisect.reducer.proposals import Note, stream_of
 from trtbisect.bisect.reducer.questions import Question, State, Unions
 from trtbisect.bisect.reducer.speculation import Position, Speculation
@@ -28,8 +29,8 @@ class SearchEvents:
     async def answered(self, step: str, candidate: Candidate, answer: Answer) -> None:
         """A candidate that has reproduced the failure is now the best. One that has not may be a union."""
 
-    def controlled(self, answer: Answer) -> None:
-        """The best was built in a union."""
+    async def sampled(self, answer: Answer) -> None:
+        """What was built was bound to reproduce the failure, unless that is flaky."""
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,7 @@ class Economy:
     """In each build: see `BuildOptions`."""
     inference: bool = False
     unions: Unions = "off"
-    most_repeats: int | None = None
-    """Of a successful build, however flaky the failure is."""
-    second_look: bool = False
-    """See `Experience`."""
+    look: Look = field(default_factory=Look)
 
 
 class Search:
@@ -51,13 +49,13 @@ class Search:
 
     def __init__(self, oracle: Oracle, start: Candidate, events: SearchEvents, economy: Economy) -> None:
         self.best = start
-        self.unions = economy.unions
+        self.unions, self.experience = economy.unions, Experience(bool(economy.look.stalled_at))
         self._oracle, self._events, self._economy = oracle, events, economy
         self._step: str | None = None
 
     async def follow(self, phases: Sequence[Phase]) -> None:
-        stream, experience = stream_of(phases, self.best), Experience(self._economy.second_look)
-        start = State(phases, self.best, stream, self._economy.inference, self.unions, experience)
+        stream = stream_of(phases, self.best)
+        start = State(phases, self.best, stream, self._economy.inference, self.unions, self.experience)
         position = Position(start, threading.Lock())
         speculation = Speculation(self._ask, self._key, lambda: self._oracle.width)
         try:
@@ -66,6 +64,7 @@ class Search:
                 answer = await speculation.answer(position)
                 before, position = position.state, position.after(answer.verdict)
                 self.best, self.unions = position.state.best, position.state.unions
+                self.experience = position.state.experience
                 await self._tell(
                     before, question, answer, is_settled=position.state.stream is not before.stream
                 )
@@ -75,8 +74,8 @@ class Search:
             self._enter(None)
 
     async def _tell(self, before: State, question: Question, answer: Answer, *, is_settled: bool) -> None:
-        if question.kind == "control":
-            self._events.controlled(answer)
+        if before.is_a_sample(question, answer.verdict):
+            await self._events.sampled(answer)
         if is_settled:
             self._pass((before.cleared or question).notes)
         if question.kind != "control" and (question.kind != "union" or answer.verdict == Verdict.BUILT):
@@ -97,9 +96,7 @@ class Search:
         self._step = step
 
     def _repeats(self, state: State, question: Question) -> int:
-        repeats, most = self._oracle.flakiness.repeats, self._economy.most_repeats
-        is_expected = state.suspects or question.kind == "control"
-        return repeats if is_expected or most is None else min(repeats, most)
+        return self._economy.look.repeats(state, question, self._oracle.flakiness.repeats)
 
     def _key(self, state: State, question: Question) -> Hashable:
         return question.case.key, self._repeats(state, question)

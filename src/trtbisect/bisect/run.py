@@ -4,7 +4,6 @@ import asyncio
 import math
 from dataclasses import replace
 
-from trtbisect.bisect.accuracy.fixes import mend
 from trtbisect.bisect.accuracy.referee import Referee
 from trtbisect.bisect.accuracy.reference_model import ReferenceModel
 from trtbisect.bisect.analysis.ablation import ablate
@@ -24,8 +23,6 @@ from trtbisect.bisect.reducer.reduction import Reduction
 from trtbisect.bisect.rundir.fingerprint import adopt_conditions, announce_changes, conditions_of
 from trtbisect.bisect.rundir.recorder import Recorder
 from trtbisect.bisect.start.spelling import spelled_for
-from trtbisect.bisect.workaround.given_sizes import deliver_sizes
-from trtbisect.bisect.workaround.run import find_workaround
 from trtbisect.errors import BadInput
 from trtbisect.files import remove
 from trtbisect.graph.graph import Graph
@@ -71,13 +68,23 @@ class Run:
         if self._plan.settings.all:
             await AllFailures(reduction, self._process).run()
             self._found_all = True
-        if self._plan.settings.workaround and not (self._fits and await deliver_sizes(reduction, self._fits)):
-            if referee := context.runner.referee:
-                await mend(context, self.reductions, referee)
-            else:
-                await find_workaround(context, self.reductions)
-            if not (reduction.recorder.findings.workaround or reduction.recorder.findings.split):
-                await reduction.check_target()
+        if self._plan.settings.workaround:
+            await self._work_around(reduction)
+
+    async def _work_around(self, first: Reduction) -> None:
+        # These load every rewrite rule, which other runs need not wait for.
+        from trtbisect.bisect.accuracy.fixes import mend
+        from trtbisect.bisect.workaround.given_sizes import deliver_sizes
+        from trtbisect.bisect.workaround.run import find_workaround
+
+        if self._fits and await deliver_sizes(first, self._fits):
+            return
+        if referee := first.context.runner.referee:
+            await mend(first.context, self.reductions, referee)
+        else:
+            await find_workaround(first.context, self.reductions)
+        if not (first.recorder.findings.workaround or first.recorder.findings.split):
+            await first.check_target()
 
     async def _process(self, reduction: Reduction) -> None:
         self.reductions.append(reduction)

@@ -1,6 +1,7 @@
 """Picks the command, and turns errors into one message and an exit status."""
 
 import errno
+import gc
 import importlib
 import os
 import sys
@@ -41,7 +42,11 @@ def command_named(name: str) -> click.Command:
 
 
 def main() -> None:
-    sys.exit(dispatch(sys.argv[1:]))
+    # Imports and large graphs make many objects and few cycles, which the collector would walk over and over.
+    gc.set_threshold(50_000)
+    status = dispatch(sys.argv[1:])
+    gc.freeze()  # Or it walks them once more at the exit.
+    sys.exit(status)
 
 
 def dispatch(args: list[str]) -> int:

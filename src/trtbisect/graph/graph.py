@@ -14,7 +14,7 @@ from trtbisect.graph.inference.feeds import Feed, feed_values
 from trtbisect.graph.inference.observer import Observer, Validation
 from trtbisect.graph.inference.tensor_info import TensorInfo
 from trtbisect.graph.proto import walk
-from trtbisect.graph.proto.external_data import array_of, extent_of, external_tensors
+from trtbisect.graph.proto.external_data import Extent, array_of, extent_of, external_tensors
 from trtbisect.graph.proto.fill_values import is_filled
 from trtbisect.graph.proto.normalise import sort_nodes
 from trtbisect.graph.proto.values import dims_of
@@ -88,8 +88,15 @@ class Graph:
         return tuple(_nodes_in(self.model.graph, None))
 
     @cached_property
+    def node_ids(self) -> tuple[str, ...]:
+        """Far quicker than `nodes`, which a candidate needs only once it is accepted."""
+        return tuple(
+            walk.node_id(n) for n in walk.all_nodes(self.model.graph.node) if n.op_type != "Constant"
+        )
+
+    @property
     def node_count(self) -> int:
-        return walk.count_nodes(self.model.graph)
+        return len(self.node_ids)
 
     @cached_property
     def producer(self) -> Mapping[str, Node]:
@@ -180,13 +187,17 @@ class Graph:
         return feed_values(self.model, self.feeds)
 
     @cached_property
+    def _extents(self) -> list[Extent]:
+        return [extent_of(tensor) for tensor in external_tensors(self.model)]
+
+    @cached_property
     def weight_files(self) -> tuple[str, ...]:
-        return tuple(sorted({extent_of(tensor).location for tensor in external_tensors(self.model)}))
+        return tuple(sorted({extent.location for extent in self._extents}))
 
     @cached_property
     def file_size(self) -> int:
         """In bytes, with the weights that it refers to."""
-        return len(self.content) + sum(extent_of(tensor).length for tensor in external_tensors(self.model))
+        return len(self.content) + sum(extent.length for extent in self._extents)
 
     def check(self) -> str | None:
         """Why ONNX's checker rejects the model, if it does. The first call asks the child process."""

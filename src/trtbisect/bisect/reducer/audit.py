@@ -46,7 +46,7 @@ class Audit:
 
     async def see(self, candidate: Candidate, answer: Answer) -> None:
         graph = candidate.graph
-        nodes = frozenset(node.id for node in graph.nodes) if graph.inherited_info is not None else None
+        nodes = frozenset(graph.node_ids) if graph.inherited_info is not None else None
         if answer.reproduced:
             self._best, self._accepted, self._misses = candidate, answer, 0
             self.successes = 0

@@ -48,7 +48,7 @@ class Proposal:
 
     @cached_property
     def nodes(self) -> frozenset[str]:
-        return frozenset(node.id for node in self.candidate.graph.nodes)
+        return frozenset(self.candidate.graph.node_ids)
 
     @cached_property
     def inputs(self) -> frozenset[str | int]:
@@ -79,8 +79,8 @@ def structure_of(candidate: Candidate) -> Hashable:
     graph = candidate.graph
     if graph.node_count > _MOST_NODES_TO_RENAME or not (short := apply_edits(graph, [ShortenNames()])):
         return candidate.key
-    nodes = frozenset(node.id for node in graph.nodes)
-    return nodes, short.content, graph.flags, tuple(feed.points for feed in graph.feeds.values())
+    points = tuple(feed.points for feed in graph.feeds.values())
+    return frozenset(graph.node_ids), short.content, graph.flags, points
 
 
 class Stream:

@@ -172,8 +172,7 @@ class State:
         )
 
     def _all_lack_a_node(self, members: list[Proposal]) -> bool:
-        kept = frozenset[str]().union(*(member.nodes for member in members))
-        return any(node.id not in kept for node in self.best.graph.nodes)
+        return bool(set(self.best.graph.node_ids).difference(*(member.nodes for member in members)))
 
     def _leap(self, first: Question) -> Question:
         """Sizes, weights and names seldom matter: take their changes for accepted, and try the last."""

@@ -1,6 +1,7 @@
 """Weights that hold no information: the kind that a reproducer should have."""
 
 import math
+from functools import cache
 from typing import Literal
 
 import numpy as np
@@ -36,4 +37,10 @@ def is_filled(tensor: TensorProto) -> bool:
         value = numpy_helper.to_array(tensor)
     except (ValueError, TypeError, KeyError):
         return False
-    return any(np.array_equal(value, fill_value(f, tensor.data_type, value.shape)) for f in FILLINGS)
+    likely = (filling for filling in FILLINGS if value.flat[0] == _first_of(filling, tensor.data_type))
+    return any(np.array_equal(value, fill_value(each, tensor.data_type, value.shape)) for each in likely)
+
+
+@cache
+def _first_of(filling: Filling, element: int) -> object:
+    return fill_value(filling, element, (1,))[0]

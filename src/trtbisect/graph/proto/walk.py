@@ -38,8 +38,9 @@ def scopes(graph: GraphProto) -> Iterator[GraphProto]:
 
 def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
     for node in nodes:
-        for body in bodies(node):
-            yield from all_nodes(body.node)
+        if node.attribute:  # Saves a call for most nodes, in the most frequent of walks.
+            for body in bodies(node):
+                yield from all_nodes(body.node)
         yield node
 
 

@@ -1,6 +1,7 @@
 """What the benchmarks share: running a tool, looking at a model without trtbisect's help, and tables."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -15,6 +16,8 @@ import psutil
 CHECK = [sys.executable, str(Path(__file__).with_name("check.py").absolute())]
 TRTBISECT = [sys.executable, "-m", "trtbisect"]
 Word = str | float | Path
+# pip compiles what it installs, but not a checkout, which would otherwise be compiled anew at each start.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 class Ran(NamedTuple):

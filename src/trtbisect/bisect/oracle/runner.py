@@ -100,12 +100,15 @@ class Runner:
 
     def __post_init__(self) -> None:
         self._inconclusive_in_a_row = 0
-        self.healthy: Order | None = None
-        """The first candidate that built: the control for a target that may be slow, or have gone bad."""
         self.is_noisy = False
         """A target has shown the failure, now and then, on an unrelated model."""
         self._controls: list[tuple[Order, float]] = []
-        """It, and ever smaller ones, each with its seconds."""
+        """Ever smaller candidates that built, each with its seconds."""
+
+    @property
+    def healthy(self) -> Order | None:
+        """The first candidate that built: the control for a target that may be slow, or have gone bad."""
+        return self._controls[0][0] if self._controls else None
 
     async def build(self, order: Order, only: Member | None) -> FinishedBuild:
         """Build now, and again if that says nothing."""
@@ -131,10 +134,9 @@ class Runner:
         """How long builds take. Cached builds teach it too, so that a resumed run has the same timeouts."""
         if build.verdict != Verdict.INCONCLUSIVE and not build.timed_out:
             self.timeouts.ended(build.nodes, build.seconds, built=build.verdict == Verdict.BUILT)
-        if build.verdict == Verdict.BUILT and order.options.shortcuts and build.seconds:
-            self.healthy = self.healthy or order
-            if not self._controls or order.case.nodes <= self._controls[-1][0].case.nodes // 2:
-                self._controls.append((order, build.seconds))
+        is_smaller = not self._controls or order.case.nodes <= self._controls[-1][0].case.nodes // 2
+        if build.verdict == Verdict.BUILT and order.options.shortcuts and build.seconds and is_smaller:
+            self._controls.append((order, build.seconds))
 
     def condemn(self, member: Member, complaint: str) -> TargetWentBad:
         has_built = self.store.retract_since_success(member.target.name)

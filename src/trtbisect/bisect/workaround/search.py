@@ -154,25 +154,28 @@ class WorkaroundSearch:
                 if failure.criterion.kind.takes_a_timeout:  # It costs many timeouts, so other fixes go first.
                     postponed = postponed or trial
                     continue
-                looked_behind, further = True, await self._further(trial)
-                if _is_at(trial.changes[-1:], further, trial.full.graph):
-                    continue
-                fixed = await self._fix(trial.full.graph, trial.changes, further)
+                looked_behind, fixed = True, await self._fix_behind(trial)
             else:
                 fixed = await self._go_on(trial)
             if fixed or not self._is_stuck_at(trial.changes[-1:]):
                 return fixed  # No other fix for this failure would help with one that lies elsewhere.
         if postponed:
-            further, last = await self._further(postponed), postponed.changes[-1:]
-            if not _is_at(last, further, postponed.full.graph):
-                fixed = await self._fix(postponed.full.graph, postponed.changes, further)
-                if fixed or not self._is_stuck_at(last):
-                    return fixed
+            fixed = await self._fix_behind(postponed)
+            if fixed or not self._is_stuck_at(postponed.changes[-1:]):
+                return fixed
         self._tried(
             f"No flag or rewrite fixes {operators(failure.best)}: {brief(failure.criterion.signature.text)}"
         )
         self.impasse = Impasse(graph, changes, failure)
         return None
+
+    async def _fix_behind(self, trial: Trial) -> Trial | None:
+        """From a trial that fails as before: go on only if the failure is now somewhere else."""
+        graph, further = trial.full.graph, await self._further(trial)
+        if _is_at(trial.changes[-1:], further, graph):
+            self.impasse = Impasse(graph, trial.changes, further)
+            return None
+        return await self._fix(graph, trial.changes, further)
 
     def _is_stuck_at(self, changes: Sequence[Change]) -> bool:
         assert self.impasse

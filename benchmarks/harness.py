@@ -2,11 +2,12 @@
 
 import json
 import os
+import sqlite3
 import subprocess
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -57,6 +58,12 @@ def reduce(model: Path, folder: Path, *options: Word) -> tuple[dict[str, Any], f
     if status:
         sys.exit(f"trtbisect exited with {status}:\n{(folder / 'output.txt').read_text()[-2000:]}")
     return json.loads((folder / "out" / "report.json").read_text()), seconds
+
+
+def build_seconds(folder: Path) -> list[float]:
+    """How long each build took, in the run that `reduce` made in a folder."""
+    with closing(sqlite3.connect(folder / "out" / "run.db")) as db:
+        return [seconds for (seconds,) in db.execute("SELECT seconds FROM builds")]
 
 
 def failure_log(model: Path, timeout: float = 0) -> str:

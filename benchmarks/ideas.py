@@ -8,10 +8,8 @@ CASES is a folder as for versus_polygraphy.py. Hangs are left out, since their t
 import argparse
 import json
 import shlex
-import sqlite3
 import sys
 import tempfile
-from contextlib import closing
 from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +18,8 @@ import harness
 
 NODES = ["narrow_down", "drop_nodes", "sever_nodes", "inline_bodies", "drop_in_bodies"]
 COSMETICS = ["fill_weights", "reset_attributes", "strip_metadata", "shorten_names"]
+SETTINGS = "rebuilds = 1\nexplain = false\nexhaustive = true\n"
+"""No other way of saving builds is on, to hide an idea's worth."""
 BUILD = (
     shlex.join([sys.executable, str(files("trtbisect.targets.builders") / "api_script.py")])
     + " --onnx={model}"
@@ -56,12 +56,10 @@ def measure(model: Path, variant: Variant) -> tuple[str, Cost]:
     """The kind of the failure, and what reducing it cost."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        schedule = f"rebuilds = 1\nexplain = false\n[[phase]]\npasses = {json.dumps(variant.passes)}\n"
-        (folder / "variant.toml").write_text(schedule)
+        (folder / "variant.toml").write_text(f"{SETTINGS}[[phase]]\npasses = {json.dumps(variant.passes)}\n")
         check = ["--check", variant.check] if variant.check else []
         report, _ = harness.reduce(model, folder, "--strategy", "variant.toml", *check)
-        with closing(sqlite3.connect(folder / "out" / "run.db")) as db:
-            [(seconds,)] = db.execute("SELECT total(seconds) FROM builds")
+        seconds = sum(harness.build_seconds(folder))
     full_builds = report["nodes_built"] / report["original"]["nodes"]
     return report["signature"]["kind"], Cost(report["builds"], full_builds, seconds)
 

@@ -1,5 +1,6 @@
 """A report claims no more than its builds have shown, whatever the machine does."""
 
+import itertools
 import random
 import time
 
@@ -111,6 +112,32 @@ def test_a_glitch_in_the_first_build_is_not_reduced(tmp_path):
     assert len(target.builds) <= 45
 
 
+def test_a_second_glitch_of_the_whole_model_does_not_make_it_a_result(tmp_path):
+    def first_two_of_full_size(build):
+        whole = [each for each in target.builds if len(each.ops) == 12]
+        return len(build.ops) == 12 and len(whole) <= 2 and CRASH
+
+    with pytest.raises(TargetUnusable, match="failed once"):
+        reduce_with(tmp_path, chain(12), target := FakeTarget(first_two_of_full_size), strategy="fast")
+
+
+def test_a_run_that_has_gone_back_is_rebuilt_more_often(tmp_path):
+    run = reduce_with(tmp_path, chain(**MODEL), machine(lambda number: number == 2), strategy="fast")
+    assert any("goes back" in notice for notice in run.notices)
+    assert (run.ops, run.report["minimal"]["reproduced"]) == (["Softplus", "Erf"], "4/4")
+
+
+def test_a_glitch_is_disowned_after_a_flaky_search_has_looked_again(tmp_path):
+    bug, turns, pairs = has("Softplus", "Erf", "Sin"), itertools.cycle([True, False]), itertools.count(1)
+
+    def flaky_with_a_glitch(build):
+        return (next(turns) if bug(build) else len(build.ops) == 2 and next(pairs) == 1) and CRASH
+
+    run = reduce_with(tmp_path, chain(12, Softplus=2, Erf=5, Sin=9), flaky_with_a_glitch)
+    assert run.ops == ["Softplus", "Erf", "Sin"] and any("goes back" in notice for notice in run.notices)
+    assert not any("no shortcuts" in note for note in run.report["notes"])
+
+
 def test_twin_faults_are_kept_apart_and_the_result_quotes_its_own_log(tmp_path):
     def twins(build):
         for op, number in (("Erf", 700), ("Softplus", 719)):
@@ -166,3 +193,10 @@ def test_noise_that_has_been_seen_is_not_taken_for_a_flaky_failure_later(tmp_pat
     with without_waiting(tmp_path):
         outcome = Night(1221).run(tmp_path)
     assert outcome.holds_the_bug or not outcome.reproduced
+
+
+def test_a_failure_that_was_only_noise_is_forgotten_when_the_run_is_resumed(tmp_path):
+    """The original's first build meets the noise, whose symptom is not the bug's."""
+    with without_waiting(tmp_path):
+        outcome = Night(6394).run(tmp_path)
+    assert (outcome.stops, outcome.reproduced, outcome.is_minimal) == (1, True, True)

@@ -40,6 +40,13 @@ class Audit:
         self._samples = 0
         """Builds that were bound to reproduce unless the failure is flaky."""
 
+    def next(self, start: Candidate, *, shortcuts: bool) -> "Audit":
+        """For a further search. If that goes on from this one's best, it can still disown it."""
+        audit = Audit(self._oracle, self._witness, start, shortcuts=shortcuts)
+        if start.graph is self._best.graph and audit._options == self._options:
+            audit._best, audit._accepted = self._best, self._accepted
+        return audit
+
     @property
     def has_rejected_in_haste(self) -> bool:
         return self._fewest_repeats < self._oracle.flakiness.repeats

@@ -36,11 +36,15 @@ class BestSoFar:
         self.recorder, self.folder, self.caught_up = recorder, recorder.folder, False
         self._context = context
         self._written: Graph | None = None
-        self._was_misled = False
         self._key = f"best/{recorder.number if recorder.persist else 'aside'}"
         stored = context.store.get(self._key)
         self._stored_size = Size(*stored) if stored and (self.folder / MINIMAL).exists() else None
         self.improve(start, "original", None)
+
+    @property
+    def was_misled(self) -> bool:
+        """The run has had to go back, in this sitting or an earlier one."""
+        return bool(self._context.store.get("misled"))
 
     def improve(self, graph: Graph, step: str, build: BuildRecord | None) -> None:
         store, size = self._context.store, graph.size
@@ -76,7 +80,8 @@ class BestSoFar:
             self.recorder.number, (graph.node_count, size.elements, graph.file_size)
         )
         (self.folder / MINIMAL_LOG).unlink(missing_ok=True)
-        self.caught_up, self._stored_size, self._was_misled = True, size, True
+        self._context.store.set("misled", True)
+        self.caught_up, self._stored_size = True, size
         self.improve(graph, "going back", build)
         self.caught_up = False
 
@@ -118,7 +123,8 @@ class BestSoFar:
         else:
             self.recorder.reload()
         findings = self.recorder.findings
-        is_evident = findings.goal.names_a_cause and not self._was_misled
+        is_refuted = findings.minimal.tries > 0 and not findings.minimal.hits
+        is_evident = findings.goal.names_a_cause and not (self.was_misled or is_refuted)
         is_sure = findings.minimal.hits >= min(2, max(findings.minimal.tries, 1)) or is_evident
         if not (
             is_sure or findings.fails_on_anything or (findings.minimal.is_original and outcome == "reduced")

@@ -27,6 +27,7 @@ from trtbisect.strategies.schedule import Phase, built_in_step
 _REJECTIONS_BEFORE_DOUBT = 10
 """Enough for the hints, both halves and all quarters."""
 _TRIES_OF_THE_ORIGINAL, _MOST_ERROR_LOST = 20, 4
+_REBUILDS_IF_MISLED = 4
 
 
 class NothingReproduces(Exception):
@@ -57,7 +58,9 @@ class Descent(SearchEvents):
         self._rejections, self._told_repeats = 0, 1
         self._traced: tuple[Graph, int] | None = None
         self._statistics = Statistics(context.store, self._files.recorder.number)
-        self._audit: Audit
+        self._audit = Audit(
+            self._oracle, confirmation.witness, Candidate(context.plan, start), shortcuts=True
+        )
         self._varying: VaryingWords
 
     async def run(self) -> None:
@@ -70,7 +73,8 @@ class Descent(SearchEvents):
                         "A result did not hold up in whole builds, so the search took no shortcuts."
                     )
                 self.best, self._traced = self.start, None
-                await self._search_until_stable(shortcuts=False)
+                if not await self._search_until_stable(shortcuts=False) and not self.best.edited:
+                    await self._doubt_the_original()
         except NeedsTheFile:
             self._files.keep_original()
 
@@ -83,7 +87,7 @@ class Descent(SearchEvents):
             if self._audit.has_rejected_in_haste:
                 look = look.next(self.best.size)
                 continue
-            rebuilds = await self._confirmation.run(self.best, self._context.plan.schedule.rebuilds)
+            rebuilds = await self._confirmation.run(self.best, self._rebuilds)
             result = Candidate(self._context.plan, self.best)
             if not is_confirmed(rebuilds):
                 await witness.require(result)
@@ -94,6 +98,11 @@ class Descent(SearchEvents):
             if not self._audit.has_rejected_in_haste:
                 return is_confirmed(rebuilds)
             look = look.next(self.best.size)
+
+    @property
+    def _rebuilds(self) -> int:
+        """A machine that has made one match up may make up a rebuild too."""
+        return max(self._context.plan.schedule.rebuilds, _REBUILDS_IF_MISLED * self._files.was_misled)
 
     async def _tell_from_noise(self, result: Candidate, rebuilds: Answer) -> None:
         """Raises FalseMatch. One match in so many rebuilds is no more than a glitch would give."""
@@ -122,7 +131,6 @@ class Descent(SearchEvents):
         return Economy(shortcuts, infers, unions, look)
 
     async def _search(self, shortcuts: bool, look: Look) -> None:
-        schedule = self._context.plan.schedule
         self._varying = VaryingWords(self._oracle, self._criterion, shortcuts=shortcuts)
         if self._traced:  # Only with the real values can further nodes be removed.
             self.best, count = self._traced
@@ -130,13 +138,13 @@ class Descent(SearchEvents):
         while True:
             self._tell_of_flakiness()
             start, economy = Candidate(self._context.plan, self.best), self._economy(shortcuts, look)
-            self._audit = Audit(self._oracle, self._confirmation.witness, start, shortcuts=shortcuts)
+            self._audit = self._audit.next(start, shortcuts=shortcuts)
             try:
                 async for phases, demand in self._stages():
                     search = Search(self._oracle, Candidate(start.plan, self.best, demand), self, economy)
                     await search.follow(phases)
                     self.unions, self.experience = search.unions, search.experience
-                await self._audit.conclude(self._criterion, schedule.rebuilds)
+                await self._audit.conclude(self._criterion, self._rebuilds)
                 return self._begin_again_if_flaky()
             except TurnsOutFlaky:
                 continue
@@ -212,7 +220,11 @@ class Descent(SearchEvents):
                 self.start = self.best = graph
                 return
             await VaryingWords(self._oracle, self._criterion, shortcuts=False).see(case, answer)
-        original = OriginalCase(plan, self.start)
+        await self._doubt_the_original()
+
+    async def _doubt_the_original(self) -> None:
+        """The whole model has not failed when saved anew. Return only if the user's own file is flaky."""
+        original, options = OriginalCase(self._context.plan, self.start), BuildOptions("resaved")
         answer = await self._oracle.sample(original, options, 3)
         if answer.hits == answer.tries:
             raise NeedsTheFile

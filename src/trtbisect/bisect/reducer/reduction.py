@@ -91,6 +91,7 @@ class Reduction:
                 self.recorder.note("A part of the message differs from build to build, and is not compared.")
             self._begin()
         else:
+            self.context.store.forget_baseline()  # The original's failure may have been the machine's too.
             raise TargetAway(
                 "the target keeps showing this failure on models that do not have it. Check its cooling, its "
                 "power and what else runs on it, then resume the run."

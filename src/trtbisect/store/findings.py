@@ -78,6 +78,11 @@ class Minimal(BaseModel):
     is_original: bool = False
     """Nothing could be taken away, so this is the user's whole model and stays out of the bundle."""
 
+    @property
+    def is_refuted(self) -> bool:
+        """It was rebuilt, and never showed the failure."""
+        return self.tries > 0 and not self.hits
+
 
 class Place(BaseModel):
     """Where a node of the minimal model came from."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from onnx import TensorProto
 
 from trtbisect.bisect.context import Context
+from trtbisect.bisect.oracle.oracle import Answer
 from trtbisect.bisect.oracle.testcase import SavedCase, flags_for
 from trtbisect.bisect.rundir.recorder import NOT_YET, Recorder
 from trtbisect.graph.graph import Graph, Size
@@ -27,6 +28,11 @@ _UNCONFIRMED = Fault(
 _MOST_PLACES = 1000
 _MOST_BYTES_TO_REWRITE = 16 << 20
 """A larger best so far refers to our copy of the weights, instead of holding them once more."""
+
+
+def is_confirmed(rebuilds: Answer | Minimal) -> bool:
+    """One match among misses may be a glitch of the machine."""
+    return rebuilds.hits >= min(2, max(rebuilds.tries, 1))
 
 
 class BestSoFar:
@@ -123,9 +129,8 @@ class BestSoFar:
         else:
             self.recorder.reload()
         findings = self.recorder.findings
-        is_refuted = findings.minimal.tries > 0 and not findings.minimal.hits
-        is_evident = findings.goal.names_a_cause and not (self.was_misled or is_refuted)
-        is_sure = findings.minimal.hits >= min(2, max(findings.minimal.tries, 1)) or is_evident
+        is_evident = findings.goal.names_a_cause and not (self.was_misled or findings.minimal.is_refuted)
+        is_sure = is_confirmed(findings.minimal) or is_evident
         if not (
             is_sure or findings.fails_on_anything or (findings.minimal.is_original and outcome == "reduced")
         ):

@@ -10,7 +10,7 @@ from trtbisect.bisect.oracle.runner import BuildOptions
 from trtbisect.bisect.oracle.testcase import Candidate
 from trtbisect.bisect.oracle.witness import Witness
 from trtbisect.bisect.reducer.anonymise import ANONYMOUS_LOG, Anonymiser, NeedsTheUsers, secrets_of
-from trtbisect.bisect.reducer.best import BestSoFar
+from trtbisect.bisect.reducer.best import BestSoFar, is_confirmed
 from trtbisect.bisect.reducer.operations import operations_of
 from trtbisect.failure import Verdict
 from trtbisect.graph.graph import Graph
@@ -26,11 +26,6 @@ _ANY_MODEL = Fault(
     reason="An unrelated model of one node fails in the same way with these flags. Other builds succeed.",
     advice="Check the flags against this target. If they are right, file it with NVIDIA.",
 )
-
-
-def is_confirmed(rebuilds: Answer) -> bool:
-    """One match among misses may be a glitch of the machine."""
-    return rebuilds.hits >= min(2, max(rebuilds.tries, 1))
 
 
 class Confirmation:

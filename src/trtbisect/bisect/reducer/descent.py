@@ -10,7 +10,8 @@ from trtbisect.bisect.oracle.oracle import Answer
 from trtbisect.bisect.oracle.runner import BuildOptions
 from trtbisect.bisect.oracle.testcase import Candidate, OriginalCase
 from trtbisect.bisect.reducer.audit import Audit, FalseMatch
-from trtbisect.bisect.reducer.confirmation import Confirmation, is_confirmed
+from trtbisect.bisect.reducer.best import is_confirmed
+from trtbisect.bisect.reducer.confirmation import Confirmation
 from trtbisect.bisect.reducer.experience import Experience
 from trtbisect.bisect.reducer.looks import Look
 from trtbisect.bisect.reducer.questions import Unions

@@ -120,7 +120,7 @@ def caveats(findings: Findings) -> list[str]:
     notes = {
         f"{ending}, so this model is not minimal.": ending and not minimal.searched,
         f"{ending} after this model was reduced, so later steps are missing.": ending and minimal.searched,
-        f"None of {counted(minimal.tries, 'rebuild')} reproduced it.": minimal.tries and not minimal.hits,
+        f"None of {counted(minimal.tries, 'rebuild')} reproduced it.": minimal.is_refuted,
         "An unrelated model of one node fails in the same way.": findings.fails_on_anything,
         "The model builds in spite of that line.": (
             findings.goal.expect and findings.goal.builds_anyway and not findings.platform.check

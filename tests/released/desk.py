@@ -6,9 +6,11 @@ import io
 import json
 import os
 import runpy
+import signal
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import closing, contextmanager, redirect_stdout
 from pathlib import Path
@@ -17,6 +19,7 @@ from unittest import mock
 FIXTURES = Path(__file__).with_name("fixtures")
 CHECK = "sh check.sh {model} {flags}"
 QUEUE = "state/trtbisect/queue.db"
+BINARY = (".onnx", ".npz", ".zip")
 
 
 class Desk:
@@ -37,6 +40,16 @@ class Desk:
         (self.folder / "home").mkdir()
         # The GPU's name is part of every verdict's key.
         self.program("nvidia-smi", "echo 'NVIDIA Example, 550.0'")
+        self.program("python", f'exec {sys.executable} "$@"')
+
+    @classmethod
+    def anonymous(cls, scratch, source):
+        """For making fixtures, which must not name this machine or its user."""
+        desk = cls(Path(tempfile.mkdtemp(dir=scratch)), source)
+        desk.environment["TMPDIR"] = str(desk / "home")
+        desk.program("id", "echo someone")
+        desk.program("uname", 'if [ "$1" = -n ]; then echo somewhere; else echo Linux; fi')
+        return desk
 
     def __truediv__(self, name):
         return self.folder / name
@@ -73,6 +86,14 @@ class Desk:
         assert process.returncode == status, f"exit status {process.returncode}\n{out}{err}"
         return out
 
+    def interrupt(self, *args, after):
+        """Stop a run with Ctrl-C, once the check has seen so many models."""
+        self.write("limit", str(after))
+        with self.start(*args) as process:
+            wait_for((self / "stalled").exists, process)
+            process.send_signal(signal.SIGINT)
+            assert process.wait() == 130
+
     def call(self, *args, status=0):
         """As `run`, but in this process, for commands that take less time than starting Python does."""
         before, ended = Path.cwd(), 0
@@ -105,29 +126,49 @@ class Desk:
     def placeholders(self):
         return {"/@FOLDER@": str(self.folder), "@SOURCE@": str(self.source), "@PYTHON@": sys.executable}
 
-    def restore(self, *names):
-        """Lay fixtures out as if they had been written here."""
+    def restore(self, release, *names):
+        """Lay a release's fixtures out as if they had been written here."""
 
         def filled(text):
             for placeholder, value in self.placeholders().items():
                 text = text.replace(placeholder, value)
             return text
 
-        for top in (FIXTURES / name for name in ("project", *names)):
+        for top in (FIXTURES / release / name for name in ("project", *names)):
             for path in filter(Path.is_file, top.rglob("*")):
                 name = filled(str(path.relative_to(top)))
                 if path.suffix == ".sql":
                     with closing(sqlite3.connect(self.write(name.removesuffix(".sql"), b""))) as db:
                         db.executescript("PRAGMA synchronous = OFF;" + filled(path.read_text()))
                 else:
-                    self.write(
-                        name, path.read_bytes() if path.suffix == ".onnx" else filled(path.read_text())
-                    )
+                    self.write(name, path.read_bytes() if path.suffix in BINARY else filled(path.read_text()))
+
+    def keep(self, fixture, *patterns, but=()):
+        """Copy files into a fixture: databases as SQL, and placeholders for the paths of this machine."""
+
+        def blanked(text):
+            for placeholder, value in self.placeholders().items():
+                text = text.replace(value, placeholder)
+            return text
+
+        for path in (path for pattern in patterns for path in self.folder.glob(pattern) if path.is_file()):
+            if any(map(path.match, (*but, ".trtbisect.lock"))):
+                continue
+            copy = fixture / blanked(str(path.relative_to(self.folder)))
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            if path.suffix == ".db":
+                copy.with_suffix(".db.sql").write_text(blanked(_dump(path)))
+            elif path.suffix in BINARY:
+                copy.write_bytes(path.read_bytes())
+            else:
+                copy.write_text(blanked(path.read_text()))
 
     def finished_mark(self, database):
-        """What 0.1.0 stores for a finished run. It covers the folder's path, so no fixture can hold it."""
+        """What format 1 stores for a finished run. It covers the folder's path, so no fixture can hold it."""
         [(stored,)] = self.query(database, "SELECT value FROM state WHERE key = 'settings'")
         ignored = {"budget", "jobs", "notify", "out", "patience", "copies"}
+        if not json.loads(stored).get("accuracy"):
+            ignored |= {"accuracy", "tolerance", "reference"}
         settings = {key: value for key, value in json.loads(stored).items() if key not in ignored}
         return json.dumps(hashlib.sha256(json.dumps([settings], sort_keys=True).encode()).hexdigest())
 
@@ -135,6 +176,27 @@ class Desk:
         self.query(
             database, "UPDATE state SET value = ? WHERE key = 'finished'", self.finished_mark(database)
         )
+
+
+def _dump(path):
+    with closing(sqlite3.connect(path)) as db:
+        names = ("application_id", "user_version")
+        pragmas = [f"PRAGMA {name} = {db.execute(f'PRAGMA {name}').fetchone()[0]};" for name in names]
+        return "\n".join([*pragmas, *db.iterdump(), ""])
+
+
+def assert_holds(now, released, path="report.json"):
+    """Keys may have been added."""
+    if isinstance(released, dict):
+        for key, value in released.items():
+            assert key in now, f"{path} lacks {key}"
+            assert_holds(now[key], value, f"{path}.{key}")
+    elif isinstance(released, list):
+        assert len(now) == len(released), path
+        for pair in zip(now, released, strict=True):
+            assert_holds(*pair, path)
+    else:
+        assert now == released, f"{path} is {now!r}, and was {released!r}"
 
 
 def wait_for(condition, process):

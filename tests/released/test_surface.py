@@ -303,7 +303,7 @@ def test_what_a_rule_sees(cured):
 
 def test_keys_of_report_json(cured, desk):
     """No one run fills them all."""
-    desk.restore("finished")
+    desk.restore("0.1.0", "finished")
     desk.mark_finished()
     (desk / "run/report.json").unlink()
     desk.call("resume", "run")
@@ -336,7 +336,7 @@ def test_commands_and_options(desk, command):
 
 def test_passes_schedules_profiles_and_status(desk):
     """`submit` checks all that it is given, and does not connect."""
-    desk.restore()
+    desk.restore("0.1.0")
     desk.write("every.toml", f"[[phase]]\npasses = {json.dumps(PASSES.split())}\n")
     desk.write("trtexec.toml", f'{SSH_PROFILE}{LOCAL_PROFILE}trtexec = "/opt/trtexec"\n')
     desk.write("python.toml", f'{SSH_PROFILE}python = "python3"\n')
@@ -358,19 +358,19 @@ def test_passes_schedules_profiles_and_status(desk):
         (3, ["model.onnx", "--check", "true {model}", "--patience", "0.1"]),
         (4, ["model.onnx", "--target", "./broken.toml"]),
         (2, ["verify", "model.onnx"]),
-        (4, ["verify", FIXTURES / "bundle.zip", "--target", "./broken.toml"]),
+        (4, ["verify", FIXTURES / "0.1.0/bundle.zip", "--target", "./broken.toml"]),
         (3, ["explain", "healthy.log"]),
     ],
 )
 def test_exit_statuses(desk, status, args):
-    desk.restore()
+    desk.restore("0.1.0")
     desk.write("broken.toml", f'trtexec = "{desk / "absent"}"\n')
     desk.write("healthy.log", "[I] Engine built in 1.2 sec.\n")
     desk.call(*args, status=status)
 
 
 def test_an_interrupted_run_exits_with_130(desk):
-    desk.restore()
+    desk.restore("0.1.0")
     desk.write("limit", "3")
     with desk.start("model.onnx", "--check", CHECK, "--", "--fp16") as process:
         wait_for((desk / "stalled").exists, process)
@@ -379,5 +379,5 @@ def test_an_interrupted_run_exits_with_130(desk):
 
 
 def test_keys_of_explain(desk):
-    signature = json.loads(desk.call("explain", "--json", FIXTURES / "finished/run/logs/original.log"))
+    signature = json.loads(desk.call("explain", "--json", FIXTURES / "0.1.0/finished/run/logs/original.log"))
     assert signature.keys() >= {"kind", "text", "key"}

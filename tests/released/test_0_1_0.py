@@ -7,29 +7,17 @@ from pathlib import Path
 
 import pytest
 
-from tests.released.desk import CHECK, FIXTURES, QUEUE, wait_for
+from tests.released.desk import CHECK, FIXTURES, QUEUE, assert_holds, wait_for
 
-MINIMAL = (FIXTURES / "finished/run/minimal.onnx").read_bytes()
-REPORT = json.loads((FIXTURES / "finished/run/report.json").read_bytes())
+RELEASE = "0.1.0"
+HERE = FIXTURES / RELEASE
+MINIMAL = (HERE / "finished/run/minimal.onnx").read_bytes()
+REPORT = json.loads((HERE / "finished/run/report.json").read_bytes())
 REPORTS = {"report.json", "report.html", "forum.md", "github.md", "repro.sh", "make_model.py", "bundle.zip"}
 
 
-def assert_holds(now, released, place="report.json"):
-    """Keys may have been added."""
-    if isinstance(released, dict):
-        for key, value in released.items():
-            assert key in now, f"{place} lacks {key}"
-            assert_holds(now[key], value, f"{place}.{key}")
-    elif isinstance(released, list):
-        assert len(now) == len(released), place
-        for pair in zip(now, released, strict=True):
-            assert_holds(*pair, place)
-    else:
-        assert now == released, place
-
-
 def test_a_finished_run_is_reported_without_a_build(desk):
-    desk.restore("finished")
+    desk.restore(RELEASE, "finished")
     desk.mark_finished()
     (desk / "run/report.json").unlink()
     before = desk.seen()
@@ -42,7 +30,7 @@ def test_a_finished_run_is_reported_without_a_build(desk):
     assert_holds(desk.json("run/report.json"), REPORT | {"notes": desk.json("run/report.json")["notes"]})
     with (
         zipfile.ZipFile(desk / "run/bundle.zip") as now,
-        zipfile.ZipFile(FIXTURES / "bundle.zip") as released,
+        zipfile.ZipFile(HERE / "bundle.zip") as released,
     ):
         assert set(now.namelist()) >= set(released.namelist())
 
@@ -51,7 +39,7 @@ def test_a_finished_run_is_reported_without_a_build(desk):
     Path("/proc/device-tree/model").exists(), reason="a board's name is part of every verdict's key"
 )
 def test_a_half_done_run_keeps_its_verdicts(desk):
-    desk.restore("half-done")
+    desk.restore(RELEASE, "half-done")
     judged = desk.seen()
     (desk / "seen").unlink()
 
@@ -67,7 +55,7 @@ def test_a_half_done_run_keeps_its_verdicts(desk):
 
 
 def test_the_daemon_works_through_a_queue(desk):
-    desk.restore("queue")
+    desk.restore(RELEASE, "queue")
     # The jobs have their own copies, and this clock may be behind the one that wrote the queue.
     (desk / "model.onnx").unlink()
     desk.query(QUEUE, "UPDATE jobs SET not_before = min(not_before, ?)", time.time())
@@ -96,8 +84,8 @@ def test_the_daemon_works_through_a_queue(desk):
 
 @pytest.mark.parametrize("bundle", ["bundle.zip", "private.zip"])
 def test_a_bundle_still_fails(desk, bundle):
-    desk.restore()
-    desk.call("verify", FIXTURES / bundle, "--check", CHECK)
+    desk.restore(RELEASE)
+    desk.call("verify", HERE / bundle, "--check", CHECK)
     assert desk.seen()
 
 
@@ -107,5 +95,9 @@ def test_a_bundle_still_fails(desk, bundle):
 )
 def test_a_bundle_that_builds_or_fails_otherwise_says_so(desk, outcome, status):
     desk.call(
-        "verify", FIXTURES / "bundle.zip", "--check", f": {{model}} {{flags}}; {outcome}", status=status
+        "verify",
+        HERE / "bundle.zip",
+        "--check",
+        f": {{model}} {{flags}}; {outcome}",
+        status=status,
     )

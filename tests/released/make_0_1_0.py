@@ -1,22 +1,18 @@
-"""Has trtbisect 0.1.0 write the files in fixtures/. Never regenerate them with later code.
+"""Has trtbisect 0.1.0 write the files in fixtures/0.1.0. Never regenerate them with later code.
 
 They stand for what users of that release have on their disks. If a test fails on them, mend the code:
 fixtures from later code would pass and prove nothing. A later release gets further fixtures, beside these.
 
     mkdir /tmp/released && git archive d2aa6e7 | tar -x -C /tmp/released
-    python -m tests.released.make_fixtures /tmp/released
+    python -m tests.released.make_0_1_0 /tmp/released
 
-Databases are kept as SQL, with placeholders for this machine's paths. Reports that `resume` writes anew
-are left out, except for report.json.
+Reports that `resume` writes anew are left out, except for report.json.
 """
 
 import fcntl
 import shutil
-import signal
-import sqlite3
 import sys
 import tempfile
-from contextlib import closing
 from pathlib import Path
 
 import onnx
@@ -58,43 +54,19 @@ exit 1
 RUN = ("model.onnx", "--check", CHECK, "--timeout", "10m")
 FLAGS = ("--", "--fp16", "--noTF32")
 VERDICTS_AT_HALF = 6
-REPORTS = {".html", ".md", ".py", ".zip"}
+REPORTS = ("*.html", "*.md", "*.py", "*.zip", "repro.sh")
+HERE = FIXTURES / "0.1.0"
 
 
 def new_desk(scratch, source):
-    desk = Desk(Path(tempfile.mkdtemp(dir=scratch)), source)
-    desk.environment["TMPDIR"] = str(desk / "home")
-    desk.program("id", "echo someone")
-    desk.program("uname", 'if [ "$1" = -n ]; then echo somewhere; else echo Linux; fi')
+    desk = Desk.anonymous(scratch, source)
     desk.write("check.sh", SCRIPT)
     onnx.save(onnx.parser.parse_model(MODEL), desk / "model.onnx")
     return desk
 
 
-def dump(path):
-    with closing(sqlite3.connect(path)) as db:
-        names = ("application_id", "user_version")
-        pragmas = [f"PRAGMA {name} = {db.execute(f'PRAGMA {name}').fetchone()[0]};" for name in names]
-        return "\n".join([*pragmas, *db.iterdump(), ""])
-
-
 def keep(desk, fixture, *patterns):
-    def blanked(text):
-        for placeholder, value in desk.placeholders().items():
-            text = text.replace(value, placeholder)
-        return text
-
-    for path in (path for pattern in patterns for path in desk.folder.glob(pattern) if path.is_file()):
-        if path.suffix in REPORTS or path.name in ("repro.sh", ".trtbisect.lock"):
-            continue
-        copy = FIXTURES / fixture / blanked(str(path.relative_to(desk.folder)))
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        if path.suffix == ".db":
-            copy.with_suffix(".db.sql").write_text(blanked(dump(path)))
-        else:
-            copy.write_bytes(
-                path.read_bytes() if path.suffix == ".onnx" else blanked(path.read_text()).encode()
-            )
+    desk.keep(HERE / fixture, *patterns, but=REPORTS)
 
 
 def finished(desk):
@@ -103,15 +75,11 @@ def finished(desk):
     assert mark == [(desk.finished_mark("run/run.db"),)]
     keep(desk, "project", "model.onnx", "check.sh")
     keep(desk, "finished", "run/**/*", "seen")
-    shutil.copy(desk / "run/bundle.zip", FIXTURES / "bundle.zip")
+    shutil.copy(desk / "run/bundle.zip", HERE / "bundle.zip")
 
 
 def half_done(desk):
-    desk.write("limit", str(VERDICTS_AT_HALF))
-    with desk.start(*RUN, "-o", "run", *FLAGS) as process:
-        wait_for((desk / "stalled").exists, process)
-        process.send_signal(signal.SIGINT)
-        assert process.wait() == 130
+    desk.interrupt(*RUN, "-o", "run", *FLAGS, after=VERDICTS_AT_HALF)
     assert desk.query("run/run.db", "SELECT count(verdict) FROM builds") == [(VERDICTS_AT_HALF,)]
     keep(desk, "half-done", "run/**/*", "seen")
 
@@ -129,15 +97,15 @@ def queue(desk):
 
 def private(desk):
     desk.run(*RUN, "-o", "run", "--private", *FLAGS)
-    shutil.copy(desk / "run/bundle.zip", FIXTURES / "private.zip")
+    shutil.copy(desk / "run/bundle.zip", HERE / "private.zip")
 
 
 def main(checkout):
     source = Path(checkout).resolve() / "src"
     if not (source / "trtbisect").is_dir():
         sys.exit(f"{checkout} is no checkout of trtbisect.")
-    if FIXTURES.exists():
-        sys.exit(f"{FIXTURES} exists, and must never be regenerated with later code.")
+    if HERE.exists():
+        sys.exit(f"{HERE} exists, and must never be regenerated with later code.")
     with tempfile.TemporaryDirectory() as scratch:
         for make in (finished, half_done, queue, private):
             make(new_desk(scratch, source))

@@ -19,6 +19,7 @@ SAVED = {
     "quoted": "".join(f"> {text}\n\n" for text in LOG.splitlines()).encode(),
     "container": "".join(f"app-1  | {text}\n" for text in LOG.splitlines()).encode(),
     "ci": "".join(f"2026-01-02T03:04:05.678Z {text}\n" for text in LOG.splitlines()).encode(),
+    "utf-16 with curly quotes": LOG.replace('"Bad mode"', "“Bad mode”").encode("utf-16"),
     "power cut": LOG.encode() + bytes(4096),
     **{name: LOG.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")},
 }
@@ -111,3 +112,10 @@ def test_standard_input(monkeypatch, capsys):
 def test_lines_are_bounded_and_end_only_at_newlines():
     lines = list(decode_lines(io.BytesIO(b"a\x1eb\n" + b"x" * 3 * LONGEST_LINE + b"\nend")))
     assert lines == ["a\x1eb", "x" * LONGEST_LINE, "end"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_a_log_of_several_blocks(monkeypatch, encoding):
+    monkeypatch.setattr("trtbisect.failure.log.decoding.BLOCK", 16)
+    lines = [f"line {'x' * length}" for length in range(40)]
+    assert list(decode_lines(io.BytesIO("\r\n".join(lines).encode(encoding)))) == lines

@@ -1,15 +1,14 @@
 """A saved log's bytes as lines, however an editor, a terminal or Windows left them."""
 
-import codecs
 import io
-import json
 import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
 from trtbisect.errors import BadInput
 
-CHUNK = 1 << 16
+BLOCK = 8 << 20
+"""Bytes that are decoded at once. Most logs are one block, and a longer one takes no more memory."""
 LONGEST_LINE = 1 << 20
 """A fused node's members are listed on one line, which is long for a large model."""
 
@@ -17,10 +16,9 @@ LONGEST_LINE = 1 << 20
 _ESCAPES = re.compile(
     r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\x1b]*\x07|(?:\^\[|\\033|\\x1b|[␛\ufffd])?\[\d{1,2}(?:;\d{1,3})*m"
 )
-_BINARY = re.compile("[\x00-\x06\x0e-\x1a\x1c\x1d\x1f\ue000-\uf8ff]")
-_STRAY_BYTES = "trtbisect-cp1252"
-"""What is not UTF-8 is Windows-1252, also in one log: TensorRT prints names as the model spells them."""
-codecs.register_error(_STRAY_BYTES, lambda e: (e.object[e.start : e.end].decode("cp1252", "replace"), e.end))  # type: ignore[union-attr]
+_CONTROLS = re.compile("[\x01-\x06\x0e-\x1a\x1c\x1d\x1f\ue000-\uf8ff]")
+_MOST_CONTROLS = 0.02
+"""Of a log's characters. TensorRT itself writes a few, between the names of fused layers."""
 
 
 def without_colour(line: str) -> str:
@@ -29,9 +27,12 @@ def without_colour(line: str) -> str:
 
 def decode_lines(stream: BinaryIO) -> Iterator[str]:
     """Yield the lines without their ends. Only CR and LF end one: TensorRT uses 0x1E inside lines."""
-    rest = ""
-    for text in _decode(stream):
-        *lines, rest = (rest + text).split("\n")
+    newlines, rest = io.IncrementalNewlineDecoder(None, translate=True), ""
+    for number, block in enumerate(iter(lambda: stream.read(BLOCK), b"")):
+        text = _decoded(block).replace("\0", "")  # A power cut pads a log with NULs.
+        if number == 0 and len(_CONTROLS.findall(text)) > _MOST_CONTROLS * len(text):
+            raise BadInput("it is a binary file, not a log")
+        *lines, rest = (rest + newlines.decode(text.replace("\ufeff", ""))).split("\n")
         rest = rest[:LONGEST_LINE]
         for line in lines:
             yield without_colour(line[:LONGEST_LINE])
@@ -39,17 +40,7 @@ def decode_lines(stream: BinaryIO) -> Iterator[str]:
         yield without_colour(rest)
 
 
-def _decode(stream: BinaryIO) -> Iterator[str]:
-    chunk = stream.read(CHUNK)
-    codec = codecs.getincrementaldecoder(json.detect_encoding(chunk))(_STRAY_BYTES)
-    decoder = io.IncrementalNewlineDecoder(codec, translate=True)
-    text = decoder.decode(chunk)
-    # A power cut pads a log with NULs, so those do not make it binary.
-    head = text.replace("\0", "")
-    if len(_BINARY.findall(head)) * 50 > len(head) or (text and not head):
-        raise BadInput("it is a binary file, not a log")
-    while chunk:
-        yield text.replace("\0", "").replace("\ufeff", "")
-        chunk = stream.read(CHUNK)
-        text = decoder.decode(chunk, final=not chunk)
-    yield text
+def _decoded(block: bytes) -> str:
+    from bs4 import UnicodeDammit  # Slow to load, and most commands read no saved log.
+
+    return UnicodeDammit(block, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup or ""

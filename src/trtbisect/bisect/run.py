@@ -30,9 +30,9 @@ from trtbisect.graph.inference.feeds import feed_values
 from trtbisect.graph.inference.observer import Observer, Validation
 from trtbisect.graph.inference.protocol import ValueOrigin
 from trtbisect.graph.io.model_file import COPY_NAME
-from trtbisect.graph.precision.formats import Precision
 from trtbisect.graph.precision.randomness import random_results, with_noise_as_inputs
 from trtbisect.graph.precision.ranges import overflowing
+from trtbisect.graph.proto.formats import Precision
 from trtbisect.store.findings import Outcome, Platform
 from trtbisect.store.paths import ORIGINAL_LOG, SCRATCH_PREFIX, WORK
 from trtbisect.store.run import RunStore

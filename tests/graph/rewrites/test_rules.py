@@ -21,12 +21,13 @@ from trtbisect.graph.inference.observer import Observer
 from trtbisect.graph.load import feeds_for, load_graph
 from trtbisect.graph.proto.walk import all_nodes
 from trtbisect.graph.rewrites.apply import matches, rewrite
-from trtbisect.graph.rewrites.registry import FOR_ACCURACY, RULES
+from trtbisect.graph.rewrites.registry import RULES
+from trtbisect.graph.rewrites.rules.precision import clamped_constants, native_layer_norm
 from trtbisect.graph.rewrites.script.write import Step, script_for
 
 for family in ("types", "spatial", "algebra", "structure", "runtime", "variants"):
     importlib.import_module(f"tests.graph.rewrites.makers.{family}")
-BY_NAME = {rule.name: rule for rule in (*RULES, *FOR_ACCURACY)}
+BY_NAME = {rule.name: rule for rule in (*RULES, native_layer_norm, clamped_constants)}
 WITH_TESTS_OF_THEIR_OWN = ("matching_types", "fused_group_norm", "choice_from_noise", "dropout_from_noise")
 ROUGH = {"float_lstm": 0.03}
 OFF_BY_ONE = ("integer_products", "integer_convolutions", "linear_operators")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from trtbisect.graph.precision.error import deviations, error_of, is_continuous
-from trtbisect.graph.precision.formats import BF16
+from trtbisect.graph.proto.formats import BF16
 from trtbisect.graph.proto.values import dtype_of
 from trtbisect.store.accuracy import Difference, Element
 

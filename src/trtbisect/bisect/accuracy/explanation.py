@@ -9,7 +9,6 @@ import numpy as np
 from trtbisect.bisect.accuracy.expectation import Expectation
 from trtbisect.graph.graph import Graph, Node
 from trtbisect.graph.matching.provenance import label_of
-from trtbisect.graph.precision.formats import FP16, FP32
 from trtbisect.graph.precision.ranges import (
     is_beyond,
     limit_of,
@@ -20,6 +19,7 @@ from trtbisect.graph.precision.ranges import (
 )
 from trtbisect.graph.precision.simulation import NoReference, Rounding, run_rounded
 from trtbisect.graph.precision.tolerance import coarsest_format
+from trtbisect.graph.proto.formats import FP16, FP32
 from trtbisect.store.accuracy import Difference, number, percent
 from trtbisect.store.findings import Fault
 

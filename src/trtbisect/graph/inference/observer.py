@@ -18,8 +18,7 @@ from trtbisect.graph.inference.client import Child, ChildLost
 from trtbisect.graph.inference.feeds import Feed, doubled_shapes, feed_values
 from trtbisect.graph.inference.protocol import LONG_LOOP, Obstacles, RuntimeVerdict, Sample, ValueOrigin
 from trtbisect.graph.inference.tensor_info import BindingTime, TensorInfo, compiler_dims, steering, timing
-from trtbisect.graph.precision.formats import DECLARED, Precision
-from trtbisect.graph.precision.widening import widened, widened_values
+from trtbisect.graph.proto.formats import DECLARED, Precision
 from trtbisect.graph.proto.values import (
     Shape,
     Spool,
@@ -31,6 +30,7 @@ from trtbisect.graph.proto.values import (
     tensor_type,
 )
 from trtbisect.graph.proto.walk import all_nodes
+from trtbisect.graph.proto.widening import widened, widened_values
 
 _MOST_LOSSES = 6
 _LEAST_TIMEOUT = 3.0

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from trtbisect.graph.precision.formats import FP16
+from trtbisect.graph.proto.formats import FP16
 
 
 def error_of(expected: Any, actual: Any) -> float:

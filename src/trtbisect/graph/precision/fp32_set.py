@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable, Collection, Sequence
 
 from trtbisect.graph.graph import Graph
-from trtbisect.graph.precision.formats import FP32
 from trtbisect.graph.precision.ranges import is_beyond, touching
 from trtbisect.graph.precision.simulation import precision_of
+from trtbisect.graph.proto.formats import FP32
 
 Group = frozenset[str]
 _MOST_TRIALS = 60

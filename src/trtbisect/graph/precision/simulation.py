@@ -9,10 +9,10 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_h
 
 from trtbisect.graph.graph import Graph
 from trtbisect.graph.inference.tensor_info import BindingTime, shape_operands
-from trtbisect.graph.precision.formats import FP16, FP32, INT8, TF32, Format, Precision
-from trtbisect.graph.precision.widening import widened, widened_values
 from trtbisect.graph.proto import walk
+from trtbisect.graph.proto.formats import FP16, FP32, INT8, TF32, Format, Precision
 from trtbisect.graph.proto.values import element_of
+from trtbisect.graph.proto.widening import widened, widened_values
 
 Values = dict[str, Any]
 _ON_TENSOR_CORES = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "Attention", "LSTM", "GRU", "RNN")

@@ -5,9 +5,9 @@ from contextlib import suppress
 from trtbisect.graph.graph import Graph
 from trtbisect.graph.inference.tensor_info import BindingTime
 from trtbisect.graph.precision.error import error_of, is_continuous
-from trtbisect.graph.precision.formats import FP16, FP32, Format
 from trtbisect.graph.precision.ranges import overflowing
 from trtbisect.graph.precision.simulation import NoReference, Rounding, Values, precision_of, run_rounded
+from trtbisect.graph.proto.formats import FP16, FP32, Format
 
 MARGIN = 4
 """An engine rounds at other places than the simulation does, and sums in another order."""

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
 
-from trtbisect.graph.precision.formats import DECLARED
 from trtbisect.graph.proto import walk
+from trtbisect.graph.proto.formats import DECLARED
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "precision", "softmax_precision", "stash_type")
 _NARROW = "/narrow"

@@ -17,7 +17,7 @@ import numpy as np
 import onnx
 
 from benchmarks.harness import print_table, progress
-from tests.bisect.accuracy.engines import Engine, compare, dense, layers_in_fp32, norm, run_engine
+from tests.bisect.symptoms.engines import Engine, compare, dense, layers_in_fp32, norm, run_engine
 from tests.fake_target import FakeBuild
 from tests.models import Net
 from trtbisect.errors import DoesNotFail

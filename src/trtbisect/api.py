@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -27,6 +27,8 @@ class Result:
     minimal: Path
     report: dict[str, Any]
     """The content of report.json."""
+    kept: dict[Path, Path] = field(default_factory=dict)
+    """Each file that was edited, or not ours, and was moved aside: its former path, by its present one."""
 
 
 def reduce(
@@ -65,6 +67,7 @@ def reduce(
     """
     choices = dict(locals())
     from trtbisect.bisect.progress import Progress
+    from trtbisect.bisect.rundir.folder import moved_aside_in
     from trtbisect.bisect.supervisor import execute, folder_for
 
     with TemporaryDirectory(prefix="trtbisect-") as scratch:
@@ -74,16 +77,17 @@ def reduce(
             _keep_for_resuming(plan, folder)
         if execute(plan, folder, Progress()) == "interrupted":
             raise KeyboardInterrupt
-    return Result(folder, folder / "minimal.onnx", json.loads((folder / "report.json").read_bytes()))
+    report = json.loads((folder / "report.json").read_bytes())
+    return Result(folder, folder / "minimal.onnx", report, moved_aside_in(folder))
 
 
 def _plan(choices: dict[str, Any], scratch: Path) -> "Plan":
     """What was given in memory is saved in `scratch`."""
     from pydantic import ValidationError
 
+    from trtbisect.bisect.config.in_memory import saved_inputs, saved_model
     from trtbisect.bisect.config.plan import make_plan
     from trtbisect.bisect.config.settings import Settings
-    from trtbisect.bisect.start.in_memory import saved_inputs, saved_model
     from trtbisect.daemon.snapshot import INPUTS_COPY, REFERENCE_COPY
     from trtbisect.targets.builders.function import as_command
 
@@ -115,12 +119,11 @@ def _keep_for_resuming(plan: "Plan", folder: Path) -> None:
     """The inputs and the reference that were given in memory. The run itself copies the model."""
     from trtbisect.bisect.rundir.folder import adopt, claim
     from trtbisect.daemon.snapshot import copy_reference
-    from trtbisect.files import copy_atomically
 
     settings = plan.settings
     with claim(folder) as store:
         adopt(store, plan)
         if settings.inputs and (copy := settings.copies.get(str(settings.inputs))):
-            copy_atomically(settings.inputs, folder / copy)
+            store.files.copy_in(settings.inputs, folder / copy)
         if plan.reference and str(settings.reference) in settings.copies:
-            copy_reference(plan.reference, folder)
+            copy_reference(plan.reference, store)

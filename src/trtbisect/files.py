@@ -1,6 +1,7 @@
 """File operations. Those that write leave nothing half done after a crash or a power cut."""
 
 import hashlib
+import json
 import os
 import shutil
 from collections.abc import Iterator
@@ -12,18 +13,25 @@ CHUNK = 1 << 20
 
 
 @contextmanager
+def partial_file(path: Path) -> Iterator[Path]:
+    """A hidden name beside `path`, for a file that is to take its place. What is left there is deleted."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        yield partial
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` only once it is whole and on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    try:
+    with partial_file(path) as partial:
         with partial.open("wb") as stream:
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
         partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
@@ -56,3 +64,8 @@ def sha256_of(path: Path) -> str:
         while chunk := stream.read(CHUNK):
             digest.update(chunk)
     return digest.hexdigest()
+
+
+def digest_of(content: object) -> str:
+    """Of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

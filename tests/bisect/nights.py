@@ -106,7 +106,7 @@ def without_waiting(folder):
             "trtbisect.graph.inference.observer.Child",
             lambda *_: mock.Mock(wraps=child, close=tuple, runtime_version=""),
         ),
-        mock.patch("trtbisect.bisect.oracle.witness.PAUSES", (0, 0)),
+        mock.patch("trtbisect.bisect.trust.witness.PAUSES", (0, 0)),
         mock.patch("trtbisect.reports.write_reports"),
         mock.patch("os.fsync"),
     ):

@@ -148,7 +148,7 @@ def test_releases_that_dropped_a_flag_or_do_not_install_are_skipped(run, release
 def test_a_run_of_the_first_release_with_its_check(home, run, tmp_path):
     (tmp_path / "desk").mkdir()
     desk = Desk(tmp_path / "desk")
-    desk.restore("finished")
+    desk.restore("0.1.0", "finished")
     desk.mark_finished()
     desk.environment |= {"XDG_CACHE_HOME": str(home / "cache"), "PIP_NO_INDEX": "1"}
     desk.environment |= {"PIP_FIND_LINKS": str(home / "index")}

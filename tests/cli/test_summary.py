@@ -2,8 +2,8 @@
 
 from contextlib import closing
 
-from tests.bisect.accuracy.engines import Engine, compare, doubles_after_sin, with_sin_and_cos
-from tests.bisect.workaround.test_search import chain, search
+from tests.bisect.fixes.test_search import chain, search
+from tests.bisect.symptoms.engines import Engine, compare, doubles_after_sin, with_sin_and_cos
 from trtbisect import reports
 from trtbisect.cli.display import Display
 from trtbisect.cli.summary import show_ending

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.bisect.accuracy.engines import Engine, compare, doubles_after_sin, transformer, with_sin_and_cos
+from tests.bisect.symptoms.engines import Engine, compare, doubles_after_sin, transformer, with_sin_and_cos
 from tests.end_to_end.driving import Command
 from tests.fake_trtexec import trtexec
 from tests.models import Net

@@ -231,7 +231,7 @@ def test_what_trtexec_refuses_before_it_prints_its_options_is_a_flag(lines, is_f
 
 def test_a_checks_comparison_is_reduced_by_its_log():
     goal = criterion_of([*BUILT, COMPARISON])
-    assert goal.kind.is_logged
+    assert goal.is_logged
     assert verdict(goal, [*BUILT, COMPARISON.replace("'y'", "'t3'")]) == "reproduced"
     assert verdict(goal, [*BUILT, "[E] NaN Detected | One or more NaNs were encountered"]) == "other"
 

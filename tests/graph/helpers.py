@@ -12,8 +12,8 @@ import onnx
 import onnxruntime
 
 from trtbisect.bisect.oracle.flakiness import Flakiness
-from trtbisect.bisect.oracle.testcase import Candidate
-from trtbisect.bisect.reducer.search import Economy, Search, SearchEvents
+from trtbisect.bisect.reducer.search import Search, SearchEvents, SearchOptions
+from trtbisect.bisect.testcase import Candidate
 from trtbisect.failure import Verdict
 from trtbisect.graph.edits.apply import apply_edits
 from trtbisect.graph.edits.nodes import KeepOnly
@@ -105,7 +105,7 @@ class PredicateOracle:
 def shrink(graph, passes, holds=lambda graph: True):
     """What the search makes of some passes, with `holds` in place of a build."""
     start = Candidate(SimpleNamespace(reads_values=False), graph)
-    search = Search(PredicateOracle(holds), start, SearchEvents(), Economy())
+    search = Search(PredicateOracle(holds), start, SearchEvents(), SearchOptions())
     asyncio.run(search.follow([Phase((built_in_step(name),), repeat=False) for name in passes.split()]))
     return search.best.graph
 

@@ -81,10 +81,13 @@ class Desk:
 
     def run(self, *args, status=0, **how):
         """Returns stdout."""
+        return self.run_with_stderr(*args, status=status, **how)[0]
+
+    def run_with_stderr(self, *args, status=0, **how):
         with self.start(*args, **how) as process:
             out, err = process.communicate(timeout=120)
         assert process.returncode == status, f"exit status {process.returncode}\n{out}{err}"
-        return out
+        return out, err
 
     def interrupt(self, *args, after):
         """Stop a run with Ctrl-C, once the check has seen so many models."""

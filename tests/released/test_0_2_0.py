@@ -4,6 +4,7 @@ import json
 import zipfile
 from pathlib import Path
 
+import onnx
 import pytest
 
 from tests.released.desk import assert_holds
@@ -63,3 +64,65 @@ def test_a_half_done_run_keeps_its_verdicts(desk):
 def test_a_bundle_is_verified(desk, variable, status):
     desk.restore(RELEASE)
     desk.run("verify", HERE / "bundle.zip", "--check", f"{variable} {RUN_ENGINE}", status=status)
+
+
+def test_what_differs_from_what_we_would_write_is_kept(desk):
+    finished(desk)
+    desk.write("run/forum.md", "My own words.")
+    same = (desk / "run/repro.sh").read_text()
+
+    _, summary = desk.run_with_stderr("resume", "run")
+
+    assert (desk / "run/forum.kept.md").read_text() == "My own words."
+    assert "run/forum.kept.md" in summary and "Title:" in (desk / "run/forum.md").read_text()
+    assert (desk / "run/repro.sh").read_text() == same and not (desk / "run/repro.kept.sh").exists()
+
+
+@needs_no_board
+def test_a_deleted_workaround_is_written_anew_and_releases_keeps_its_answer(desk):
+    before = finished(desk)
+    (desk / "run/workaround.onnx").unlink()
+    desk.write("run/workaround.py", "# My own script.")
+
+    report = json.loads(desk.run("resume", "run", "--json"))
+
+    assert desk.seen() == before and report["fixed_in"] == "10.7.0"
+    assert (desk / "run/workaround.onnx").read_bytes() == (FINISHED / "workaround.onnx").read_bytes()
+    assert (desk / "run/workaround.kept.py").read_text() == "# My own script."
+
+
+def test_a_reduction_to_the_wrong_crash_is_made_again(desk):
+    finished(desk, "wrong-crash")
+
+    report = json.loads(desk.run("resume", "run", "--json"))
+
+    assert [node.op_type for node in onnx.load(desk / "run/minimal.onnx").graph.node] == ["Sigmoid"]
+    assert report["minimal"]["reproduced"] == "3/3" and "DCHECK" not in report["signature"]["text"]
+    assert (desk / "run/minimal.onnx").read_bytes() != (HERE / "wrong-crash/run/minimal.onnx").read_bytes()
+
+
+def test_the_bundle_of_the_wrong_crash_is_verified_by_its_own_log(desk):
+    desk.restore(RELEASE, "wrong-crash")
+    stored = (desk / "run/report.json").read_bytes()
+    desk.call("verify", "run", "--check", "sh crashes.sh {model}")
+    desk.call("verify", "run", "--check", "sh crashes.sh {model} | grep -v DCHECK; exit 139", status=5)
+    assert (desk / "run/report.json").read_bytes() == stored
+
+
+def test_inputs_that_were_never_shown_to_be_needed_leave_the_bundle(desk):
+    before = finished(desk, "leaked")
+
+    _, summary = desk.run_with_stderr("resume", "run")
+
+    assert desk.seen() == before and "the bundle lacks that" in summary
+    with zipfile.ZipFile(desk / "run/bundle.zip") as bundle:
+        assert "inputs.npz" not in bundle.namelist() and "minimal.onnx" in bundle.namelist()
+
+
+def test_real_peaks_leave_the_posts_and_stay_in_the_summary(desk):
+    finished(desk, "overflow")
+    assert "114,394" in (desk / "run/forum.md").read_text()
+
+    _, summary = desk.run_with_stderr("resume", "run")
+
+    assert "114,394" in summary and "114,394" not in (desk / "run/forum.md").read_text()

@@ -96,7 +96,9 @@ def refused(reason, operator):
 def test_the_parsers_code_counts_whatever_the_words():
     model, goal = one_node("Elu", IMAGE, alpha=2.0), refused("Assertion failed: x > y", "Elu")
     assert judged(model, goal).headline == "TensorRT does not support this use of Elu"
-    matters = [AblationResult(kind="attribute", change="without alpha=2 on the Elu", build=1)]
+    matters = [
+        AblationResult(kind="attribute", attribute="alpha", change="without alpha=2 on the Elu", build=1)
+    ]
     assert judged(model, goal, matters=matters).headline == "TensorRT does not support Elu with alpha=2"
 
 

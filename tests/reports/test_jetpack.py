@@ -1,8 +1,8 @@
 import pytest
 
-from tests.reports.runs import CRITERION
 from trtbisect.reports.content.jetpack import family_of
 from trtbisect.reports.content.releases import answer_of
+from trtbisect.store.findings import Words
 from trtbisect.store.releases import History, Trial
 
 
@@ -22,5 +22,5 @@ from trtbisect.store.releases import History, Trial
 )
 def test_the_first_jetpack_with_the_fix(board, fixed, dla, sentence):
     trials = [Trial(tensorrt="8.5.2", reproducer="reproduced"), Trial(tensorrt=fixed, reproducer="built")]
-    remarks = answer_of(History(trials=trials, jetson=family_of(board), uses_dla=dla), CRITERION).remarks
+    remarks = answer_of(History(trials=trials, jetson=family_of(board), uses_dla=dla), Words()).remarks
     assert [sentence in remark for remark in remarks if "JetPack" in remark] == ([True] if sentence else [])

@@ -10,6 +10,7 @@ from trtbisect.failure import Criterion, Signature
 from trtbisect.reports import summary, write_json, write_reports
 from trtbisect.reports.privacy.scrub import Scrubber
 from trtbisect.store.findings import AblationResult, Comparison, OtherFailure, Place, Workaround
+from trtbisect.store.workaround import ChangeDetail
 
 UUID = "GPU-1b2c3d4e-0000-1111-2222-333344445555"
 
@@ -131,7 +132,14 @@ def test_private_findings_reach_no_shared_file(tmp_path):
         matters=[AblationResult(kind="node", change="without zebra_head", build=2)],
         other_failures=[OtherFailure(kind="parse", text="zebra is wrong", key="is wrong")],
         workaround=Workaround(
-            flags=[], description="zebra", changes=["zebra"], max_difference=0, equality="", cost="", build=3
+            flags=[],
+            description="zebra",
+            changes=["zebra"],
+            details=[ChangeDetail(change="zebra")],
+            max_difference=0,
+            equality="",
+            cost="",
+            build=3,
         ),
         tried=["zebra"],
         notes=["zebra"],

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from trtbisect.bisect.config.plan import Plan
 from trtbisect.bisect.oracle.runner import Runner
 from trtbisect.bisect.progress import Progress
+from trtbisect.bisect.symptoms.base import MeasuredSymptom
 from trtbisect.graph.graph import Graph
 from trtbisect.graph.inference.observer import Validation
 from trtbisect.store.findings import Platform
@@ -22,3 +23,5 @@ class Context:
     platform: Platform
     validation: Validation
     """On the user's own file."""
+    measured: MeasuredSymptom | None
+    """What the user's options ask to measure on each whole model."""

@@ -4,38 +4,39 @@ import asyncio
 import math
 from dataclasses import replace
 
-from trtbisect.bisect.accuracy.referee import Referee
-from trtbisect.bisect.accuracy.reference_model import ReferenceModel
-from trtbisect.bisect.analysis.ablation import ablate
-from trtbisect.bisect.analysis.all_failures import AllFailures
-from trtbisect.bisect.analysis.compare_targets import compare
-from trtbisect.bisect.analysis.default_sizes import try_other_sizes
-from trtbisect.bisect.config.plan import Plan, digest_of
+from trtbisect.bisect.config.identity import fingerprint
+from trtbisect.bisect.config.plan import Plan
+from trtbisect.bisect.config.spelling import spelled_for
 from trtbisect.bisect.context import Context
-from trtbisect.bisect.oracle.baseline import Baseline, establish_baseline
+from trtbisect.bisect.followups.ablation import ablate
+from trtbisect.bisect.followups.all_failures import AllFailures
+from trtbisect.bisect.followups.compare_targets import compare
+from trtbisect.bisect.followups.default_sizes import try_other_sizes
+from trtbisect.bisect.oracle.baseline import establish_baseline
 from trtbisect.bisect.oracle.pool import Pool
 from trtbisect.bisect.oracle.runner import Runner
-from trtbisect.bisect.oracle.testcase import Candidate, OriginalCase, TestCase
-from trtbisect.bisect.oracle.timeouts import Timeouts
 from trtbisect.bisect.progress import Progress
 from trtbisect.bisect.reducer.best import BestSoFar
-from trtbisect.bisect.reducer.reduction import Reduction
-from trtbisect.bisect.rundir.fingerprint import adopt_conditions, announce_changes, conditions_of
+from trtbisect.bisect.reducer.reducer import Reducer
+from trtbisect.bisect.reducer.result import Reduction
+from trtbisect.bisect.rundir.conditions import adopt_conditions, announce_changes, conditions_of
+from trtbisect.bisect.rundir.folder import copy_model
 from trtbisect.bisect.rundir.recorder import Recorder
-from trtbisect.bisect.start.spelling import spelled_for
-from trtbisect.errors import BadInput
+from trtbisect.bisect.symptoms.base import AnyFailure
+from trtbisect.bisect.symptoms.registry import measured_for
+from trtbisect.bisect.testcase import Candidate, OriginalCase, TestCase
+from trtbisect.bisect.timeouts import Timeouts
+from trtbisect.bisect.whole.known_failures import KnownFailures
 from trtbisect.files import remove
 from trtbisect.graph.graph import Graph
 from trtbisect.graph.inference.feeds import feed_values
 from trtbisect.graph.inference.observer import Observer, Validation
 from trtbisect.graph.inference.protocol import ValueOrigin
 from trtbisect.graph.io.model_file import COPY_NAME
-from trtbisect.graph.precision.randomness import random_results, with_noise_as_inputs
-from trtbisect.graph.precision.ranges import overflowing
-from trtbisect.graph.proto.formats import Precision
 from trtbisect.store.findings import Outcome, Platform
-from trtbisect.store.paths import ORIGINAL_LOG, SCRATCH_PREFIX, WORK
-from trtbisect.store.run import RunStore
+from trtbisect.store.paths import SCRATCH_PREFIX, WORK
+from trtbisect.store.run import ORIGINAL_STEP, RunStore
+from trtbisect.store.state import Baseline
 from trtbisect.targets.builders.function import is_function
 
 _OBSERVING_SHARE = 0.25
@@ -44,153 +45,137 @@ _OBSERVING_SHARE = 0.25
 
 class Run:
     def __init__(self, plan: Plan, store: RunStore, progress: Progress) -> None:
-        self.reductions: list[Reduction] = []
-        self._unobserved: tuple[Context, Baseline] | None = None
-        """Set once the model has shown its failure, though there may be no reduction yet."""
+        self.reducers: list[Reducer] = []
+        """One for each failure that is reported."""
         self._plan, self._store, self._progress = plan, store, progress
-        self._found_all = False
-        self._fits: Graph | None = None
-        self._observing_seconds = (plan.settings.budget or math.inf) * _OBSERVING_SHARE
         self._work = store.folder / WORK
         self._pool = Pool(plan.settings.jobs, progress.notice)
         self._observer = Observer(self._work, keep_large=plan.reads_values)
-        self._reference_observer = Observer(self._work / "reference", keep_large=True)
-        if plan.settings.accuracy:
-            self._observer.precision = Precision.of(plan.flags)
-            self._reference_observer.precision = Precision()
-            self._observing_seconds = math.inf  # Synthetic values would be no reference.
+        self._measured = measured_for(plan)
+        self._other_targets = self._measured.other_targets if self._measured else ()
+        self._observing_seconds = (plan.settings.budget or math.inf) * _OBSERVING_SHARE
+        if self._measured and self._measured.needs_inputs:  # Synthetic values cannot stand in for them.
+            self._observing_seconds = math.inf
+        self._unobserved: tuple[Context, Baseline] | None = None
+        """Set once the model has shown its failure, though there may be no reducer yet."""
+        self._first: Recorder | None = None
+        self._found_all = False
 
     async def work(self) -> None:
         """May be cancelled at any point."""
         context, baseline = await self._begin()
-        reduction = Reduction(context, 1, context.original, baseline)
-        await self._process(reduction)
+        self._first = recorder = Recorder(context, 1, baseline.goal)
+        first = await self._reduce(context, recorder, context.original, baseline)
+        fitting = await try_other_sizes(context, first, recorder)
+        await _follow_up(context, first, recorder)
+        known = KnownFailures(context, first)
         if self._plan.settings.all:
-            await AllFailures(reduction, self._process).run()
+
+            async def process(recorder: Recorder, graph: Graph, baseline: Baseline) -> Reduction:
+                reduction = await self._reduce(context, recorder, graph, baseline)
+                await _follow_up(context, reduction, recorder)
+                return reduction
+
+            await AllFailures(context, known, recorder, process).run()
             self._found_all = True
         if self._plan.settings.workaround:
-            await self._work_around(reduction)
+            # It loads every rewrite rule, which other runs need not wait for.
+            from trtbisect.bisect.fixes.run import find_workaround
 
-    async def _work_around(self, first: Reduction) -> None:
-        # These load every rewrite rule, which other runs need not wait for.
-        from trtbisect.bisect.accuracy.fixes import mend
-        from trtbisect.bisect.workaround.given_sizes import deliver_sizes
-        from trtbisect.bisect.workaround.run import find_workaround
-
-        if self._fits and await deliver_sizes(first, self._fits):
-            return
-        if referee := first.context.runner.referee:
-            await mend(first.context, self.reductions, referee)
-        else:
-            await find_workaround(first.context, self.reductions)
-        if not (first.recorder.findings.workaround or first.recorder.findings.split):
-            await first.check_target()
-
-    async def _process(self, reduction: Reduction) -> None:
-        self.reductions.append(reduction)
-        await reduction.run()
-        recorder = reduction.recorder
-        if (
-            recorder.number == 1
-            and not reduction.criterion.compares_outputs
-            and (sizes := await try_other_sizes(reduction))
-        ):
-            recorder.blame_sizes(sizes.note, sizes.fault)
-            self._fits = sizes.fits if sizes.fault else None
-        async for result, passing in ablate(reduction):
-            recorder.add("matters", result).update(passing=recorder.findings.passing or passing).save()
-        async for row in compare(reduction):
-            recorder.add("compared", row).save()
+            await find_workaround(context, known, recorder, fitting)
 
     def record(self, outcome: Outcome) -> None:
         """Close the findings of each failure that was seen, however far the work on it has come."""
-        if self._unobserved and not self.reductions:
+        if self._unobserved and not self.reducers:
             context, baseline = self._unobserved
-            BestSoFar(context, Recorder(context, 1, baseline.goal, persist=True), context.original).close(
-                outcome
-            )
-        if outcome == "budget" and self.reductions and (missed := self._unfinished()):
-            self.reductions[0].recorder.note(
-                f"The budget ended before {missed} had finished. Resume the run for that."
-            )
-        for reduction in self.reductions:
-            # The first report also speaks for the run, which may have had more to do.
-            is_done = not reduction.searching and reduction.recorder.number > 1
-            reduction.files.close("reduced" if is_done else outcome)
-
-    def _unfinished(self) -> str:
-        """The options that were given and have not been carried out."""
-        settings, findings = self._plan.settings, self.reductions[0].recorder.findings
-        compared = {row.target for row in findings.compared}
-        missed = [f"--compare-on {name}" for name in settings.compare_on if name not in compared]
-        missed += ["--all"] * (settings.all and not self._found_all) + ["--workaround"] * settings.workaround
-        return " and ".join(missed)
+            BestSoFar(context, Recorder(context, 1, baseline.goal), context.original).close(outcome)
+        if outcome == "budget" and self._first and (missed := self._unfinished(self._first)):
+            self._first.note(f"The budget ended before {missed} had finished. Resume the run for that.")
+        for reducer in self.reducers:
+            reducer.close(outcome)
 
     async def close(self) -> None:
         self._observer.close()
-        self._reference_observer.close()
-        await asyncio.gather(*(target.close() for target in (*self._plan.targets, *self._plan.compare_on)))
+        if self._measured:
+            self._measured.close()
+        targets = (*self._plan.targets, *self._plan.compare_on, *self._other_targets)
+        await asyncio.gather(*(target.close() for target in targets))
         self._clear_scratch()
 
+    def _clear_scratch(self) -> None:
+        for path in (*self._work.glob(f"{SCRATCH_PREFIX}*"), *self._work.glob(f"{'[0-9a-f]' * 32}.values")):
+            remove(path)
+
+    async def _reduce(
+        self, context: Context, recorder: Recorder, graph: Graph, baseline: Baseline
+    ) -> Reduction:
+        self.reducers.append(reducer := Reducer(context, recorder, graph, baseline))
+        return await reducer.run()
+
+    def _unfinished(self, first: Recorder) -> str:
+        """The options that were given and have not been carried out."""
+        settings = self._plan.settings
+        compared = {row.target for row in first.findings.compared}
+        missed = [f"--compare-on {name}" for name in settings.compare_on if name not in compared]
+        if settings.all and not self._found_all:
+            missed.append("--all")
+        if settings.workaround:
+            missed.append("--workaround")
+        return " and ".join(missed)
+
     async def _begin(self) -> tuple[Context, Baseline]:
-        plan, store, progress = self._plan, self._store, self._progress
-        self._work.mkdir(exist_ok=True)
+        store, progress, measured = self._store, self._progress, self._measured
         self._clear_scratch()
         progress.step_began("connect")
-        await self._pool.open(plan.targets, ())
-        flags = await spelled_for([each.target for each in self._pool.members], plan.flags, progress.notice)
-        if flags != plan.flags:
-            plan = self._plan = replace(plan, flags=flags)
-        plan.model.copy_to(self._work)
-        original = plan.starting_graph(self._observer)
-        conditions = conditions_of(plan, self._pool.members[0].environment)
-        timeouts, digest = Timeouts(plan.settings.timeout), digest_of([conditions, plan.identity])
-        runner = Runner(store, self._pool, progress, timeouts, digest)
-        runner.names, runner.share_timing_cache = _names_in(original), plan.settings.share_timing_cache
+        await self._connect()
+        plan = self._plan
+        copy_model(store, plan.model, self._work)
+        others = [await target.open() for target in self._other_targets]
+        conditions = conditions_of(plan, self._pool.members[0].environment, others)
         announce_changes(store, conditions, progress.notice)
-        progress.step_began("original")
-        first: TestCase = OriginalCase(plan, original)
-        if plan.settings.accuracy:
-            original, first = await self._prepare_accuracy(runner, original)
+        progress.step_began(ORIGINAL_STEP)
+        as_given = original = plan.starting_graph(self._observer)
+        if measured:
+            original = await asyncio.to_thread(measured.prepare, as_given, progress.notice)
+        first: TestCase = OriginalCase(plan, original) if original is as_given else Candidate(plan, original)
+        runner = Runner(
+            store,
+            self._pool,
+            progress,
+            Timeouts(plan.settings.timeout),
+            fingerprint(conditions, plan.identity),
+            names=_names_in(as_given),
+            share_timing_cache=plan.settings.share_timing_cache,
+        )
         # Observing takes seconds of this machine, and the first build minutes of another.
         observing = asyncio.create_task(asyncio.to_thread(self._observe, original))
         try:
             baseline = await establish_baseline(
-                runner, first, plan.settings, progress, store.folder / ORIGINAL_LOG
+                runner, first, plan, AnyFailure(plan.settings.expect, measured)
             )
             adopt_conditions(store, conditions)
-            context = Context(plan, store, runner, progress, original, self._platform(), Validation())
+            context = Context(
+                plan, store, runner, progress, original, self._platform(), Validation(), measured
+            )
             self._unobserved = context, baseline
             progress.failure_found(baseline.goal, plan.model.nodes)
             progress.step_began("observe")
             validation = await observing
         finally:
             observing.cancel()
-        if not baseline.goal.kind.takes_a_timeout:
+        if not baseline.goal.signature.timed_out:
             runner.timeouts.ended(plan.model.nodes, baseline.seconds, built=False)
-        if baseline.difference and runner.referee:
-            runner.referee.whole_difference = baseline.difference
-            suspects = await asyncio.to_thread(overflowing, original)
-            baseline = baseline.model_copy(update={"hints": tuple((node.id,) for node in suspects)})
+        if measured and baseline.measurement:
+            baseline.hints = await asyncio.to_thread(measured.suspects, original)
         original = await self._with_logged_types(original, baseline)
         return replace(context, original=original, validation=validation), baseline
 
-    async def _prepare_accuracy(self, runner: Runner, original: Graph) -> tuple[Graph, TestCase]:
-        """The graph to compare, and the case to build first: the user's own, unless it draws noise."""
-        plan = self._plan
-        graph = await asyncio.to_thread(with_noise_as_inputs, original)
-        if graph is not original:
-            self._progress.notice(
-                "Random operators become inputs, so that the engine and the reference share their noise."
-            )
-        if not set(graph.outputs) - random_results(graph):
-            raise BadInput(
-                "every output depends on a random operator that no input can replace, so --accuracy has "
-                "nothing to compare. Export the model with its noise as an input."
-            )
-        reference = ReferenceModel(plan.reference, self._reference_observer) if plan.reference else None
-        runner.referee = Referee(graph, plan.settings.tolerance, reference)
-        return graph, OriginalCase(plan, graph) if graph is original else Candidate(plan, graph)
+    async def _connect(self) -> None:
+        await self._pool.open(self._plan.targets, ())
+        targets = [member.target for member in self._pool.members]
+        flags = await spelled_for(targets, self._plan.flags, self._progress.notice)
+        if flags != self._plan.flags:
+            self._plan = replace(self._plan, flags=flags)
 
     async def _with_logged_types(self, original: Graph, baseline: Baseline) -> Graph:
         """Observe again, if TensorRT's log may know the tensors whose types we could only guess."""
@@ -227,9 +212,10 @@ class Run:
             private=sorted({text for member in members for text in member.environment.private}),
         )
 
-    def _clear_scratch(self) -> None:
-        for path in (*self._work.glob(f"{SCRATCH_PREFIX}*"), *self._work.glob("*.values")):
-            remove(path)
+
+async def _follow_up(context: Context, reduction: Reduction, recorder: Recorder) -> None:
+    await ablate(context, reduction, recorder)
+    await compare(context, reduction, recorder)
 
 
 def _names_in(graph: Graph) -> frozenset[str]:

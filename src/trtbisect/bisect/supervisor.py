@@ -3,7 +3,6 @@
 import asyncio
 import errno
 import math
-import shutil
 import sqlite3
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,27 +11,24 @@ from pathlib import Path
 from time import monotonic
 
 from trtbisect import reports
-from trtbisect.bisect.config.plan import Plan, digest_of
+from trtbisect.bisect.config.plan import Plan
+from trtbisect.bisect.config.settings import Settings
 from trtbisect.bisect.progress import Progress
-from trtbisect.bisect.reducer.reduction import Reduction
 from trtbisect.bisect.run import Run
+from trtbisect.bisect.rundir import resume
 from trtbisect.bisect.rundir.folder import adopt, claim, default_folder
 from trtbisect.bisect.rundir.recorder import withhold_earlier
-from trtbisect.bisect.rundir.resume import answers_in, answers_remain, forget_damaged
+from trtbisect.bisect.rundir.state import FINISHED
 from trtbisect.bisect.signals import interruptions
 from trtbisect.errors import BadInput, DoesNotFail, TargetUnusable, Unavailable
 from trtbisect.store.findings import Outcome
-from trtbisect.store.paths import WORK
-from trtbisect.store.run import FILE_NAME, RunStore
+from trtbisect.store.paths import BUNDLE, DATABASE
+from trtbisect.store.run import RunStore
 
-ALREADY_FINISHED = "This run is finished, so nothing is built."
+_ALREADY_FINISHED = "This run is finished, so nothing is built."
 _POLL_SECONDS = 0.05
 _REPORT_SECONDS = 0.5
 _GRACE_SECONDS = 2.0
-_WITHOUT_EFFECT = {"budget", "jobs", "notify", "out", "patience", "copies"}
-"""The settings that do not change what a finished run has found."""
-_OF_ACCURACY = {"accuracy", "tolerance", "reference"}
-"""Left out where unused, so that a run of 0.1.0 still counts as finished."""
 
 
 def folder_for(plan: Plan) -> Path:
@@ -53,26 +49,48 @@ def execute(plan: Plan, folder: Path, progress: Progress, started: float | None 
             return thread.submit(execute, plan, folder, progress, started).result()
     settings = plan.settings
     deadline = (started or monotonic()) + (settings.budget or math.inf)
-    unused = set() if settings.accuracy else _OF_ACCURACY
-    work = digest_of([settings.model_dump(mode="json", exclude=_WITHOUT_EFFECT | unused)])
     with _disk_errors_explained(folder), claim(folder) as store:
         adopt(store, plan)
-        if store.get("finished") == work and answers_remain(store):
-            progress.notice(ALREADY_FINISHED)
+        lost = resume.restore_results(store)
+        if not resume.has_finished(store, settings):
+            store.forget(FINISHED)
+        elif not lost:
+            progress.notice(_ALREADY_FINISHED)
             reports.write_reports(store)
-            _drop_copy(store)
+            resume.drop_model_copy(store, settings)
             return "reduced"
-        store.set("finished", None)
-        forget_damaged(store)
+        if not resume.has_its_minimal_models(store):
+            store.forget_results()  # They must not be reported. The replay writes them anew.
         if settings.private:
             withhold_earlier(store)
-        (folder / "bundle.zip").unlink(missing_ok=True)
-        outcome = asyncio.run(_supervise(Run(plan, store, progress), store, deadline))
+        store.files.remove(folder / BUNDLE)  # It would be out of date if this command were killed.
+        outcome = asyncio.run(_supervise(Run(plan, store, progress), store, plan, deadline))
         if outcome == "reduced":
-            store.set("answers", answers_in(store))
-            store.set("finished", work)
-            _drop_copy(store)
+            store.set(FINISHED, settings)
+            resume.drop_model_copy(store, settings)
         return outcome
+
+
+def report_without_model(settings: Settings, progress: Progress) -> bool:
+    """Write the reports of a finished run that read our copy of the model, and has since dropped that.
+
+    False for any other run, and where the user's model is there to write a lost file anew.
+    """
+    folder, model = settings.out, settings.model
+    assert folder and model
+    if str(model) not in settings.copies or (folder / resume.MODEL_COPY).exists():
+        return False
+    with _disk_errors_explained(folder), claim(folder) as store:
+        lost = resume.restore_results(store)
+        if not (resume.has_finished(store, settings) and resume.has_its_minimal_models(store)):
+            return False
+        if lost and model.exists():
+            return False
+        progress.notice(_ALREADY_FINISHED)
+        for path in lost:
+            progress.notice(f"{path} was deleted or changed. To have it written anew, put {model} back.")
+        reports.write_reports(store)
+    return True
 
 
 def _loop_is_running() -> bool:
@@ -82,23 +100,26 @@ def _loop_is_running() -> bool:
         return False
 
 
-async def _supervise(run: Run, store: RunStore, deadline: float) -> Outcome:
+async def _supervise(run: Run, store: RunStore, plan: Plan, deadline: float) -> Outcome:
     outcome: Outcome = "interrupted"
+    does_not_fail = False
     with interruptions() as interrupted:
         try:
-            outcome = await _within_budget(run, deadline, interrupted)
+            outcome = await _within_budget(run, plan, deadline, interrupted)
         except TargetUnusable:
             outcome = "target-lost"
             raise
         except DoesNotFail:
-            if not store.failures():
-                _drop_copy(store)
+            does_not_fail = True
             raise
         finally:
             await run.close()
             run.record(outcome)
             if store.failures():
                 reports.write_reports(store)
+                store.files.back_up()
+            elif does_not_fail:
+                resume.drop_model_copy(store, plan.settings)
     if not store.failures():
         if outcome == "interrupted":
             raise KeyboardInterrupt
@@ -106,7 +127,7 @@ async def _supervise(run: Run, store: RunStore, deadline: float) -> Outcome:
     return outcome
 
 
-async def _within_budget(run: Run, deadline: float, interrupted: asyncio.Event) -> Outcome:
+async def _within_budget(run: Run, plan: Plan, deadline: float, interrupted: asyncio.Event) -> Outcome:
     async def finishes(task: asyncio.Task[None], until: Callable[[], float]) -> bool:
         """Whether a task ends by itself in time. If not, it is cancelled."""
         while not task.done() and not interrupted.is_set() and monotonic() < until():
@@ -116,34 +137,26 @@ async def _within_budget(run: Run, deadline: float, interrupted: asyncio.Event) 
             await task
         return not task.cancelled()
 
-    if await finishes(asyncio.create_task(run.work()), lambda: _cutoff(run, deadline)):
+    def cutoff() -> float:
+        """When the work must stop. Until there is something to report, a little more time is worth it."""
+        return deadline - _reserve(run, plan) if run.reducers else deadline + _GRACE_SECONDS
+
+    if await finishes(asyncio.create_task(run.work()), cutoff):
         return "reduced"
-    unconfirmed = _unconfirmed(run)
-    if unconfirmed and unconfirmed.files.caught_up and not interrupted.is_set():
-        end = max(deadline, monotonic() + _reserve(run)) + _GRACE_SECONDS
-        await finishes(asyncio.create_task(unconfirmed.last_check()), lambda: end)
+    if run.reducers and run.reducers[-1].seconds_for_last_check is not None and not interrupted.is_set():
+        end = max(deadline, monotonic() + _reserve(run, plan)) + _GRACE_SECONDS
+        await finishes(asyncio.create_task(run.reducers[-1].last_check()), lambda: end)
     return "interrupted" if interrupted.is_set() else "budget"
 
 
-def _cutoff(run: Run, deadline: float) -> float:
-    """When the work must stop. Until there is something to report, a little more time is worth it."""
-    if run.reductions:
-        return deadline - _reserve(run)
-    return deadline + _GRACE_SECONDS
-
-
-def _unconfirmed(run: Run) -> Reduction | None:
-    """The reduction under way, if it has a best so far that is worth a last check."""
-    latest = run.reductions[-1] if run.reductions else None
-    return latest if latest and latest.searching and latest.has_gained else None
-
-
-def _reserve(run: Run) -> float:
+def _reserve(run: Run, plan: Plan) -> float:
     """Time for one last check of the best so far, and for the reports."""
-    if (reduction := _unconfirmed(run)) is None:
-        return _REPORT_SECONDS
-    builds = 3 if reduction.context.plan.settings.private else 2  # The witness, and one to anonymise it.
-    return _REPORT_SECONDS + 1.5 * builds * reduction.seconds
+    builds = 2  # The witness, and the rebuild.
+    if plan.reads_values:
+        builds += 1
+    if plan.settings.private:
+        builds += 1
+    return _REPORT_SECONDS + 1.5 * builds * (run.reducers[-1].seconds_for_last_check or 0)
 
 
 @contextmanager
@@ -152,7 +165,7 @@ def _disk_errors_explained(folder: Path) -> Iterator[None]:
         yield
     except (OSError, sqlite3.OperationalError) as error:
         is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
-        if not is_full and not (folder / FILE_NAME).exists():
+        if not is_full and not (folder / DATABASE).exists():
             raise BadInput(f"{folder} was deleted or moved during the run. Start the run again.") from None
         if not is_full and not any(word in str(error) for word in ("disk", "readonly", "unable to open")):
             raise
@@ -160,9 +173,3 @@ def _disk_errors_explained(folder: Path) -> Iterator[None]:
         raise Unavailable(
             f"cannot write in {folder}: {reason}. Make room, then run: trtbisect resume {folder}"
         ) from None
-
-
-def _drop_copy(store: RunStore) -> None:
-    """Our copy of the model is needed no longer, unless it is itself the answer."""
-    if not any((findings := store.findings(n)) and findings.minimal.is_original for n in store.failures()):
-        shutil.rmtree(store.folder / WORK, ignore_errors=True)

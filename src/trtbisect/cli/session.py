@@ -9,10 +9,12 @@ from trtbisect import reports
 from trtbisect.bisect.config.plan import Plan, make_plan
 from trtbisect.bisect.config.settings import Settings
 from trtbisect.bisect.notify import notify
-from trtbisect.bisect.supervisor import ALREADY_FINISHED, execute, folder_for
+from trtbisect.bisect.rundir.folder import moved_aside_in
+from trtbisect.bisect.supervisor import execute, folder_for, report_without_model
 from trtbisect.cli.display import Display
 from trtbisect.cli.json_output import OUTCOMES, print_json
 from trtbisect.cli.summary import show_ending
+from trtbisect.cli.terminal import on_moved_aside
 from trtbisect.errors import INTERRUPTED, OUR_BUG, TargetUnusable, TrtbisectError
 from trtbisect.store.run import RunStore
 
@@ -60,13 +62,21 @@ def run_with_display(
         }
         if has_report:
             result |= _report(folder, display, as_json)
+        else:
+            _tell_what_was_kept(folder, display)
         ended(result)
     return status
 
 
-def report_finished(folder: Path, display: Display, *, as_json: bool) -> dict[str, object]:
-    display.notice(ALREADY_FINISHED)
-    return _report(folder, display, as_json)
+def report_finished(settings: Settings, display: Display, *, as_json: bool) -> dict[str, object] | None:
+    """Show a finished run whose copy of the model is gone. None for a run that needs its plan."""
+    assert settings.out
+    return _report(settings.out, display, as_json) if report_without_model(settings, display) else None
+
+
+def _tell_what_was_kept(folder: Path, display: Display) -> None:
+    for line in on_moved_aside(moved_aside_in(folder)):
+        display.notice(line)
 
 
 def _report(folder: Path, display: Display, as_json: bool) -> dict[str, object]:
@@ -76,6 +86,7 @@ def _report(folder: Path, display: Display, as_json: bool) -> dict[str, object]:
     with closing(RunStore(folder)) as store:
         summaries = [reports.summary(store, failure) for failure in store.failures()]
     show_ending(display, report, summaries, folder)
+    _tell_what_was_kept(folder, display)
     if as_json:
         print_json(text.rstrip("\n"))
     return {

@@ -1,7 +1,6 @@
 """Shows a run's ending on the terminal."""
 
 import json
-import os
 import shlex
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -9,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from trtbisect.cli.display import Display
+from trtbisect.cli.terminal import short
 from trtbisect.reports import Summary
+from trtbisect.store.paths import REPORT_JSON, folder_of
 from trtbisect.text import clipped, counted, labelled
 
 _MOST_PLACES = 6
@@ -34,10 +35,10 @@ def show_ending(
         "bold green" if report["outcome"] == "reduced" else "bold yellow",
     )
     for number, summary in enumerate(summaries, start=1):
-        path = folder / "failures" / str(number) / "report.json"
+        path = folder_of(folder, number) / REPORT_JSON
         _show_failure(display, summary, report if number == 1 else json.loads(path.read_bytes()))
     if report["outcome"] != "reduced":
-        display.show(f"\nTo go on: trtbisect resume {shlex.quote(_short(folder))}", "bold")
+        display.show(f"\nTo go on: trtbisect resume {shlex.quote(short(folder))}", "bold")
 
 
 def _show_failure(display: Display, summary: Summary, report: Mapping[str, Any]) -> None:
@@ -48,14 +49,16 @@ def _show_failure(display: Display, summary: Summary, report: Mapping[str, Any])
         "Rebuilt": summary.reproduced,
         "Fault": summary.fault,
         "Weights": summary.weights,
-        **_followups(report),
+        "Inputs": summary.inputs,
+        **_followups(report, summary.works),
     }
     for label, text in rows.items():
-        display.show(labelled(label, text, _LABEL_WIDTH))
+        if text:
+            display.show(labelled(label, text, _LABEL_WIDTH))
     for caveat in summary.caveats:
         display.notice(labelled("Note", caveat, _LABEL_WIDTH))
     display.show()
-    files = {_short(path): purpose for path, purpose in summary.files.items()}
+    files = {short(path): purpose for path, purpose in summary.files.items()}
     for name, purpose in files.items():
         display.show(f"  {name:<{max(map(len, files))}}  {purpose}")
     if summary.should_file:
@@ -63,17 +66,16 @@ def _show_failure(display: Display, summary: Summary, report: Mapping[str, Any])
             display.show(f"\n{'New topic' if site == 'forum' else 'New issue'}: {link}", "dim")
 
 
-def _followups(report: Mapping[str, Any]) -> dict[str, str]:
+def _followups(report: Mapping[str, Any], works: str) -> dict[str, str]:
     places = [
         " ".join(filter(None, (place["original"], place["source"] and f"({place['source']})")))
         for place in report["places"]
     ]
     count = len(report["occurrences"])
-    works = "Works" if report["signature"]["kind"] == "wrong-output" else "Builds"
     rows = {
         "Where": places if len(places) <= _MOST_PLACES else [*places[: _MOST_PLACES - 1], "..."],
         "Places": [f"It is at {counted(count, 'place')} in the model."] if count else [],
-        works: [matter["change"] for matter in report["matters"]],
+        works.capitalize(): [matter["change"] for matter in report["matters"]],
         "Compared": [
             f"{row['target']} ({row['tensorrt'] or 'release unknown'}): {row['verdict']}"
             + (f", {row['note']}" if row["note"] else "")
@@ -81,7 +83,7 @@ def _followups(report: Mapping[str, Any]) -> dict[str, str]:
         ],
         "Fix": _fix(report),
     }
-    return {label: "\n".join(lines) for label, lines in rows.items() if lines}
+    return {label: "\n".join(lines) for label, lines in rows.items()}
 
 
 def _fix(report: Mapping[str, Any]) -> list[str]:
@@ -105,8 +107,3 @@ def _flags(flags: Sequence[str]) -> str:
     if shown != list(flags):
         return f"the flags in report.html, which are shortened here: {shlex.join(shown)}"
     return f"the flags {shlex.join(flags)}" if flags else "no flags"
-
-
-def _short(path: Path) -> str:
-    relative = os.path.relpath(path)
-    return str(path) if relative.startswith("..") else relative

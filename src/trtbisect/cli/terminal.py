@@ -1,4 +1,8 @@
-"""Notices of the commands that have no display."""
+"""Text for the terminal that several commands share."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
 
 import click
 
@@ -6,4 +10,17 @@ from trtbisect.text import printable
 
 
 def say(text: str) -> None:
+    """A notice of a command that has no display."""
     click.echo(printable(text), err=True)
+
+
+def short(path: Path) -> str:
+    relative = os.path.relpath(path)
+    return str(path) if relative.startswith("..") else relative
+
+
+def on_moved_aside(moved: Mapping[Path, Path]) -> list[str]:
+    return [
+        f"The earlier {former.name} may hold changes of yours, and is kept as {short(path)}"
+        for path, former in moved.items()
+    ]

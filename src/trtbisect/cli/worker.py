@@ -10,9 +10,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from trtbisect.bisect.config.plan import digest_of, make_plan
+from trtbisect.bisect.config.plan import make_plan
 from trtbisect.bisect.config.settings import Settings
-from trtbisect.bisect.rundir.resume import only_results_remain, with_what_remains
+from trtbisect.bisect.rundir.resume import with_what_remains
 from trtbisect.cli.display import Display
 from trtbisect.cli.json_output import OUTCOMES
 from trtbisect.cli.session import report_finished, run_with_display
@@ -21,6 +21,7 @@ from trtbisect.daemon.slots import with_booking
 from trtbisect.daemon.state_dir import Home
 from trtbisect.errors import OUR_BUG, BadInput, TargetAway, TrtbisectError, Unavailable
 from trtbisect.failure import Criterion
+from trtbisect.files import digest_of
 from trtbisect.store.queue import Job, Queue
 
 _LEAST_BUDGET = 30.0
@@ -59,8 +60,8 @@ def work(home: Home, number: int) -> None:
 def _run(home: Home, job: Job, display: Display) -> dict[str, Any]:
     started = time.monotonic()
     settings = with_what_remains(Settings.model_validate(job.settings))
-    if only_results_remain(settings):
-        return report_finished(Path(job.folder), display, as_json=False)
+    if finished := report_finished(settings, display, as_json=False):
+        return finished
     if budget := settings.budget:
         settings = settings.model_copy(update={"budget": max(budget - job.spent, min(budget, _LEAST_BUDGET))})
     plan = make_plan(settings, display.notice)

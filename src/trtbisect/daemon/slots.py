@@ -10,9 +10,10 @@ from dataclasses import replace
 from typing import Any, BinaryIO, cast
 
 from trtbisect import targets
-from trtbisect.bisect.config.plan import Plan, digest_of
+from trtbisect.bisect.config.plan import Plan
 from trtbisect.bisect.config.settings import Settings
 from trtbisect.daemon.state_dir import Home
+from trtbisect.files import digest_of
 from trtbisect.targets.base import BuildResult, Request, Target
 
 _POLL_SECONDS = 0.02

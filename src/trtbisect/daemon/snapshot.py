@@ -7,10 +7,11 @@ from pathlib import Path
 
 from trtbisect.bisect.config.plan import Plan
 from trtbisect.bisect.config.settings import Settings
-from trtbisect.bisect.rundir.resume import MODEL_COPY, SUBMITTED, place_of_copy
-from trtbisect.files import copy_atomically, remove
+from trtbisect.bisect.rundir.folder import copy_model
+from trtbisect.bisect.rundir.resume import MODEL_COPY, path_of_copy
 from trtbisect.graph.io.model_file import COPY_NAME, ModelFile
-from trtbisect.store.paths import WORK
+from trtbisect.store.paths import SUBMITTED, WORK
+from trtbisect.store.run import RunStore
 from trtbisect.strategies.schedule import SCHEDULES
 from trtbisect.targets import flags as trtexec
 from trtbisect.targets import profiles
@@ -21,38 +22,36 @@ INPUTS_COPY = Path(SUBMITTED, "inputs.npz")
 """Of inputs that were given in memory."""
 
 
-def take_snapshot(plan: Plan, folder: Path) -> Settings:
+def take_snapshot(plan: Plan, store: RunStore) -> Settings:
     """Settings that read the copies. The model's is the very one that the run builds from."""
-    settings = plan.settings
-    plan.model.copy_to(folder / WORK)
+    settings, folder = plan.settings, store.folder
+    copy_model(store, plan.model, folder / WORK)
     copies = {str(settings.model): MODEL_COPY}
     (folder / SUBMITTED).mkdir(mode=0o700, exist_ok=True)  # A profile's `env` may be secret.
     data = set(trtexec.files_read(plan.flags)) - set(trtexec.plugin_files(plan.flags))
-    copies |= {name: _copy(path, folder) for name, path in _files(data, settings.cwd).items()}
+    copies |= {name: _copy(path, store) for name, path in _files(data, settings.cwd).items()}
     for name in used_in_place(plan):
         if not name.startswith(("/", "~")):  # For the case that the working directory goes.
-            _copy(settings.cwd / name, folder)
+            _copy(settings.cwd / name, store)
     if settings.inputs:
-        copies[str(settings.inputs)] = _copy(settings.cwd / settings.inputs, folder)
+        copies[str(settings.inputs)] = _copy(settings.cwd / settings.inputs, store)
     if settings.reference and plan.reference:
-        copies[str(settings.reference)] = copy_reference(plan.reference, folder)
+        copies[str(settings.reference)] = copy_reference(plan.reference, store)
     for name in (*settings.targets, *settings.compare_on):
         # A profile in the config folder describes a board as it is now, so fixing it should help a job.
         if (path := profiles.profile_path(name, settings.cwd)) and path.parent != profiles.folder():
-            copies[name] = _copy(path, folder)
+            copies[name] = _copy(path, store)
     if settings.strategy not in SCHEDULES:
         schedule = settings.cwd / Path(settings.strategy).expanduser()
-        copies[settings.strategy] = _copy(schedule, folder)
+        copies[settings.strategy] = _copy(schedule, store)
         for file in plan.schedule.plug_ins:
-            _copy(schedule.parent / file, folder)
+            _copy(schedule.parent / file, store)
     return settings.model_copy(update={"copies": copies, "out": folder})
 
 
-def copy_reference(reference: ModelFile, folder: Path) -> Path:
-    """With its external data."""
-    place = folder / REFERENCE_COPY.parent
-    remove(place)
-    return reference.copy_to(place).relative_to(folder)
+def copy_reference(reference: ModelFile, store: RunStore) -> Path:
+    copy_model(store, reference, store.folder / REFERENCE_COPY.parent)
+    return REFERENCE_COPY
 
 
 def used_in_place(plan: Plan) -> list[str]:
@@ -68,8 +67,6 @@ def _files(names: Iterable[str], cwd: Path) -> dict[str, Path]:
     return {name: path for name, path in paths.items() if isfile(path)}  # noqa: PTH113
 
 
-def _copy(path: Path, folder: Path) -> Path:
-    copy = place_of_copy(path)
-    copy_atomically(path, folder / copy)
-    shutil.copymode(path, folder / copy)
-    return copy
+def _copy(path: Path, store: RunStore) -> Path:
+    store.files.copy_in(path, store.folder / path_of_copy(path))
+    return path_of_copy(path)

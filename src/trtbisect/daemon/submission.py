@@ -8,15 +8,17 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from trtbisect.bisect.config.plan import Plan, digest_of, make_plan
+from trtbisect.bisect.config.plan import Plan, make_plan
 from trtbisect.bisect.config.settings import Settings
 from trtbisect.bisect.rundir.folder import adopt, claim
+from trtbisect.bisect.rundir.state import SETTINGS
 from trtbisect.bisect.supervisor import folder_for
 from trtbisect.daemon import environment
 from trtbisect.daemon.slots import machine_of
 from trtbisect.daemon.snapshot import take_snapshot, used_in_place
 from trtbisect.daemon.state_dir import Home
 from trtbisect.errors import BadInput
+from trtbisect.files import digest_of
 from trtbisect.store.queue import Job
 from trtbisect.targets import profiles
 from trtbisect.targets.builders.check import CheckBuilder
@@ -40,19 +42,18 @@ def submit(home: Home, settings: Settings, say: Callable[[str], None]) -> Job:
         _check_unused(home, folder)
         adopt(store, plan)
         try:
-            settings = take_snapshot(plan, folder)
+            settings = take_snapshot(plan, store)
         except OSError as error:
             raise BadInput(
                 f"cannot copy the job's files to {folder}: {error.strerror}. Make room, or use another -o."
             ) from None
-        stored = settings.model_dump(mode="json")
-        store.set("settings", stored)
+        store.set(SETTINGS, settings)
         number = home.queue.add(
             Job(
                 id=0,
                 folder=str(folder),
                 model=str(settings.model),
-                settings=stored,
+                settings=settings.model_dump(mode="json"),
                 digest=digest_of(plan.model.digests),
                 machines=machines,
                 python=sys.executable,

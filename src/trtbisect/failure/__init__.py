@@ -2,14 +2,13 @@
 
 from trtbisect.failure.blame import blame, is_flag_error
 from trtbisect.failure.complaint import Complaint
-from trtbisect.failure.criterion import KINDS, Criterion
+from trtbisect.failure.criterion import Criterion
 from trtbisect.failure.log.decoding import decode_lines
 from trtbisect.failure.log.wrapping import unwrapped
 from trtbisect.failure.reader import EndlessRegex, LogReader
-from trtbisect.failure.types import Exit, Judgement, Kind, Signature, Stage, Verdict
+from trtbisect.failure.types import Exit, Judgement, Kind, Measurement, Signature, Stage, Verdict
 
 __all__ = [
-    "KINDS",
     "Complaint",
     "Criterion",
     "EndlessRegex",
@@ -17,6 +16,7 @@ __all__ = [
     "Judgement",
     "Kind",
     "LogReader",
+    "Measurement",
     "Signature",
     "Stage",
     "Verdict",

@@ -39,14 +39,6 @@ def lesser_causes(log: ParsedLog, exit: Exit | None) -> list[LogMessage]:
     return next(findings[:1] for findings in ranked if findings)
 
 
-def first_errors(log: ParsedLog) -> list[LogMessage]:
-    """The cause for a reader who sees no further than the first plain error."""
-    errors = [error for error in live(log, Role.ERROR) if error.by_library or not error.is_buried]
-    errors += [symptom for symptom in log.found(Role.NO_TACTIC) if symptom.first_line]
-    plain = [s for s in live(log, Role.SKIPPED_TACTIC) if SKIPPED.search(s.message) or not s.is_buried]
-    return errors[:1] or ([] if plain or live(log, Role.INTERNAL_WARNING) else log.found(Role.NO_TACTIC)[:1])
-
-
 def live(log: ParsedLog, role: Role) -> list[LogMessage]:
     return [finding for finding in log.found(role) if not finding.recovered]
 

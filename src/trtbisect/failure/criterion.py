@@ -1,4 +1,4 @@
-"""What counts as the failure, and all that differs between the kinds of failure."""
+"""What counts as the same failure, in a log."""
 
 import re
 from collections.abc import Sequence
@@ -11,50 +11,8 @@ from trtbisect.failure.log.classify import LogMessage, shortened
 from trtbisect.failure.masking import AT, VARYING, same_cause
 from trtbisect.failure.types import Kind, Signature, Stage
 
-WRONG_OUTPUT = "an output differs from the reference"
 _FEWEST_TELLING_WORDS = 5
-
-
-@dataclass(frozen=True)
-class FailureKind:
-    title: str
-    verb: str
-    """As in "TensorRT 10.3 crashes on Conv"."""
-    meaning: str
-    deed: str = "reports an internal error"
-    """Completes "The builder ...", for a failure that is TensorRT's bug."""
-    is_logged: bool = True
-    """Its cause is a message, so a build can be stopped once that has appeared."""
-    takes_a_timeout: bool = False
-    """Each build that reproduces it runs until it is stopped."""
-    in_parser: bool = False
-    """It comes before the builder's flags and fusions can matter."""
-
-
-KINDS: dict[Kind, FailureKind] = {
-    "parse": FailureKind(
-        "Parser failure", "fails to parse", "the ONNX parser refused the model", in_parser=True
-    ),
-    "build": FailureKind("Build failure", "fails to build", "the builder failed"),
-    "crash": FailureKind("Crash", "crashes on", "the process crashed", "crashes", is_logged=False),
-    "hang": FailureKind(
-        "Hang", "hangs on", "the build did not end", "does not finish", is_logged=False, takes_a_timeout=True
-    ),
-    "dla-fallback": FailureKind(
-        "DLA failure", "falls back from the DLA for", "a layer moved from the DLA to the GPU"
-    ),
-    "runtime": FailureKind(
-        "Inference failure", "fails to run", "the engine was built, but failed when it was loaded or run"
-    ),
-    "wrong-output": FailureKind(
-        "Accuracy failure",
-        "gives wrong outputs for",
-        "the engine ran, and its outputs are wrong",
-        "gives wrong outputs",
-        is_logged=False,
-    ),
-    "environment": FailureKind("Build failure", "fails on", "not the model's fault"),
-}
+_LOGGED: frozenset[Kind] = frozenset({"parse", "build", "dla-fallback", "runtime", "environment"})
 
 
 @dataclass(frozen=True)
@@ -69,8 +27,14 @@ class Criterion:
     """The original gave an engine in spite of the failure, as after a DLA fallback."""
 
     @property
-    def kind(self) -> FailureKind:
-        return KINDS[self.signature.kind]
+    def is_logged(self) -> bool:
+        """Its cause is a message, so a build can be stopped once that has appeared."""
+        return self.signature.kind in _LOGGED
+
+    @property
+    def in_parser(self) -> bool:
+        """It comes before the builder's flags, fusions and sizes can matter."""
+        return self.signature.kind == "parse"
 
     def match(
         self, found: Diagnosis, warnings: Sequence[LogMessage], names: frozenset[str]
@@ -79,7 +43,7 @@ class Criterion:
         wanted, signature = self.signature, found.signature
         if found.gave_engine and not self.builds_anyway:
             return None
-        if self.kind.is_logged and found.causes:
+        if self.is_logged and found.causes:
             return self.among([*found.causes, *(warnings if self.builds_anyway else ())], names)
         is_same = signature.kind == wanted.kind and same_cause(signature.key, wanted.key, names)
         return replace(signature, key=wanted.key) if is_same else None
@@ -89,18 +53,9 @@ class Criterion:
         return replace(self.signature, text=shortened(cause.message)) if cause else None
 
     @property
-    def compares_outputs(self) -> bool:
-        """trtbisect finds it in the engine's outputs. A check command's own comparison is a logged cause."""
-        return self.signature.key == WRONG_OUTPUT
-
-    @property
     def names_a_cause(self) -> bool:
         """TensorRT itself has said what is wrong, which a glitch of the machine would not make it say."""
-        return (
-            self.kind.is_logged
-            and not self.expect
-            and (self.kind.in_parser or blame(self.signature) != "unknown")
-        )
+        return self.is_logged and not self.expect and (self.in_parser or blame(self.signature) != "unknown")
 
     def is_shown_by(self, other: "Criterion") -> bool:
         """Whether the failure of another build is this one."""
@@ -111,20 +66,20 @@ class Criterion:
         words = self.signature.key.split()
         kept, gaps = set(range(len(words))), set()
         for other in others:
-            for change, start, end, _, _ in SequenceMatcher(
-                None, words, other.key.split(), False
-            ).get_opcodes():
+            matcher = SequenceMatcher(a=words, b=other.key.split(), autojunk=False)
+            for change, start, end, _, _ in matcher.get_opcodes():
                 if change != "equal":
                     kept -= set(range(start, end))
                     gaps.add(start)
         is_alike = all(other.kind == self.signature.kind for other in others)
         if self.expect or not is_alike or len(kept) < max(2, len(words) / 2):
             return None
-        key = [
-            word
-            for i in range(len(words) + 1)
-            for word in (*[VARYING] * (i in gaps), *words[i : i + (i in kept)])
-        ]
+        key = []
+        for index in range(len(words) + 1):
+            if index in gaps:
+                key.append(VARYING)
+            if index in kept:
+                key.append(words[index])
         return replace(self, signature=replace(self.signature, key=" ".join(key)))
 
     def has_only_moved(self, found: Signature) -> bool:

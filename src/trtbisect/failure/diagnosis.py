@@ -1,10 +1,10 @@
 """From a parsed log and the way its process ended to one signature."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from trtbisect.failure import signals
 from trtbisect.failure.blame import REFUSED_FLAG
-from trtbisect.failure.causes import fatal_causes, first_errors, lesser_causes, likeliest, live
+from trtbisect.failure.causes import fatal_causes, lesser_causes, likeliest, live
 from trtbisect.failure.environment import FLAGS, is_environment
 from trtbisect.failure.log.classify import SKIPPED, LogMessage, Role, shortened
 from trtbisect.failure.log.parser import STAGES, ParsedLog
@@ -22,24 +22,10 @@ class Diagnosis:
     causes: tuple[LogMessage, ...] = ()
     """The messages that explain the failure, best first. A parser can list several."""
     gave_engine: bool = False
-    outranked: tuple[LogMessage, ...] = ()
-    """The first error, if a better cause was found beside it."""
-    death: str = ""
-    """The signal and the stage, if the process died."""
 
 
 def diagnose(log: ParsedLog, exit: Exit | None) -> Diagnosis | None:
     """What went wrong, if anything did. Without `exit`, the log alone must show it."""
-    found = _diagnose(log, exit)
-    if found is None or found.gave_engine:
-        return found
-    death = _death(log, exit)
-    return replace(
-        found, outranked=tuple(first_errors(log)), death=f"{death.name} in {death.stage}" if death else ""
-    )
-
-
-def _diagnose(log: ParsedLog, exit: Exit | None) -> Diagnosis | None:
     death = _death(log, exit)
     causes = fatal_causes(log)
     # A program that uses the null engine of a failed build crashes, which says nothing new.
@@ -53,7 +39,7 @@ def _diagnose(log: ParsedLog, exit: Exit | None) -> Diagnosis | None:
         return despite_engine(log)
     if causes := causes or lesser_causes(log, exit):
         return _of_messages(log, causes)
-    return of_status(log, exit) if exit else despite_engine(log) or _of_complaint(log)
+    return _of_status(log, exit) if exit else despite_engine(log) or _of_complaint(log)
 
 
 def _of_messages(log: ParsedLog, causes: list[LogMessage]) -> Diagnosis:
@@ -138,7 +124,7 @@ def _of_death(log: ParsedLog, death: signals.FatalSignal, causes: list[LogMessag
     return Diagnosis(signature, death.stage, tuple(causes))
 
 
-def of_status(log: ParsedLog, exit: Exit) -> Diagnosis:
+def _of_status(log: ParsedLog, exit: Exit) -> Diagnosis:
     """A command that failed in words of its own, or in none."""
     status = f"exit status {exit.status}"
     words = LogMessage(log.last_words, key_of(log.last_words), log.stage)

@@ -10,6 +10,8 @@ from functools import lru_cache
 from trtbisect.failure.error_codes import error_codes
 from trtbisect.failure.types import Signature
 
+KEY_FORMAT = 2
+"""Goes up whenever a log gives another key than before, so that stored keys are made anew from their logs."""
 MOST_WORDS = 20
 _FEWEST_WORDS = 4
 CUT_OFF_LENGTH = 480
@@ -110,22 +112,15 @@ def key_of(message: str, operator: str = "") -> str:
 
 
 def same_cause(one: str, other: str, names: frozenset[str]) -> bool:
-    """Compare keys, allowing for a message that was cut off, and for a name that looks like a word.
-
-    A key without error numbers agrees with any, since the keys that release 0.1.0 stored have none.
-    """
+    """Compare keys, allowing for a message that was cut off, and for a name that looks like a word."""
     if one == other:
         return True
     (words, _, place), (other_words, _, other_place) = one.partition(AT), other.partition(AT)
     if place and other_place and place != other_place and VARYING not in place + other_place:
         return False
-    codes, other_codes = _CODE_WORD.findall(words), _CODE_WORD.findall(other_words)
-    if codes and other_codes and not _same_codes(codes, other_codes, VARYING in words + other_words):
+    if not _same_codes(words, other_words):
         return False
-    both = [
-        [w for w in _CODE_WORD.sub("", each).split() if w not in _COMMON_NAMES]
-        for each in (words, other_words)
-    ]
+    both = [_CODE_WORD.sub("", each).split() for each in (words, other_words)]
     if both[0] == both[1] and place == other_place:
         return True
     kept = [[word for word in each if word not in names and word != CUT_OFF] for each in both]
@@ -138,9 +133,13 @@ def same_cause(one: str, other: str, names: frozenset[str]) -> bool:
     return kept[0] == kept[1] and len(kept[0]) > 2
 
 
-def _same_codes(codes: list[str], others: list[str], some_vary: bool) -> bool:
-    fewer, more = sorted((set(codes), set(others)), key=len)
-    return fewer == more or (some_vary and fewer < more)
+def _same_codes(one: str, other: str) -> bool:
+    """A key may lack some of the other's error numbers only where it has lost words."""
+    codes, other_codes = set(_CODE_WORD.findall(one)), set(_CODE_WORD.findall(other))
+    if codes == other_codes:
+        return True
+    poorer = one if codes < other_codes else other if other_codes < codes else ""
+    return VARYING in poorer or CUT_OFF in poorer
 
 
 def _tokens(words: list[str]) -> list[str]:

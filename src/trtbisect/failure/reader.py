@@ -6,7 +6,7 @@ from dataclasses import replace
 import regex
 
 from trtbisect.errors import BadInput
-from trtbisect.failure import released, signals
+from trtbisect.failure import signals
 from trtbisect.failure.causes import fatal_causes
 from trtbisect.failure.criterion import Criterion
 from trtbisect.failure.diagnosis import Diagnosis, diagnose, routine_fallback
@@ -89,10 +89,6 @@ class LogReader:
                 return Judgement(Verdict.REPRODUCED, signature, complete)
             if self._other_release and criterion.has_only_moved(found.signature):
                 return Judgement(Verdict.REPRODUCED, found.signature, complete)
-        if criterion and released.is_same_failure(criterion.signature, self._log, found, exit, self._names):
-            return Judgement(
-                Verdict.REPRODUCED, replace(criterion.signature, text=found.signature.text), complete
-            )
         is_environment = found.signature.kind == "environment"
         return Judgement(Verdict.INCONCLUSIVE if is_environment else Verdict.OTHER, found.signature, complete)
 
@@ -174,7 +170,7 @@ class LogReader:
             return Judgement(
                 Verdict.REPRODUCED, replace(wanted, text=self._matched_text(self._match[0])), False
             )
-        if not self._expect and criterion.kind.is_logged:
+        if not self._expect and criterion.is_logged:
             causes = log.found(Role.INTERNAL_WARNING) if criterion.builds_anyway else fatal_causes(log)
             if signature := criterion.among(causes, self._names):
                 return Judgement(Verdict.REPRODUCED, signature, False)
@@ -183,7 +179,7 @@ class LogReader:
         is_sure = (
             criterion.stage != "start"
             and not criterion.builds_anyway
-            and (not self._expect or criterion.kind.in_parser)
+            and (not self._expect or criterion.in_parser)
         )
         return Judgement(Verdict.BUILT, None, False) if is_over and is_sure else None
 

@@ -5,6 +5,7 @@ from enum import Enum
 from typing import Literal
 
 Kind = Literal["parse", "build", "crash", "hang", "dla-fallback", "runtime", "wrong-output", "environment"]
+"""The kinds of failure that a log can show."""
 Stage = Literal["start", "parse", "build", "inference"]
 
 
@@ -19,9 +20,14 @@ class Verdict(str, Enum):
 class Signature:
     """The cause of a failure: `text` as it was logged, `key` in the masked form that is compared."""
 
-    kind: Kind
+    kind: str
     text: str
     key: str
+
+    @property
+    def timed_out(self) -> bool:
+        """The build was ended by a timer, ours or a wrapper's."""
+        return self.kind == "hang"
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,17 @@ class Exit:
 
 
 @dataclass(frozen=True)
+class Measurement:
+    """What was measured on a build that went well, such as how far its outputs are off."""
+
+    text: str
+    """A sentence for the user."""
+    is_bad: bool
+    figures: str
+    """JSON, which only the symptom that wrote it reads."""
+
+
+@dataclass(frozen=True)
 class Judgement:
     verdict: Verdict
     signature: Signature | None = None
@@ -50,3 +67,4 @@ class Judgement:
     """False if the build was stopped early: BUILT then only means that the criterion's stage went well."""
     builds_anyway: bool = False
     """The line that `--expect` asks for was logged by a build that ended well."""
+    measurement: Measurement | None = None

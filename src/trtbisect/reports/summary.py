@@ -7,27 +7,27 @@ import onnx
 
 from trtbisect.reports.content import repro, wording
 from trtbisect.reports.content.report import Report
-from trtbisect.reports.privacy.redact import anonymous, scrubbed
+from trtbisect.reports.privacy.redact import published
 from trtbisect.reports.privacy.scrub import Scrubber
-from trtbisect.reports.write import INDEX, NAMES, bundle_state, findings_of
+from trtbisect.reports.write import bundle_state, findings_of
+from trtbisect.store import paths
 from trtbisect.store.accuracy import Accuracy
-from trtbisect.store.paths import MINIMAL, folder_of
 from trtbisect.store.run import RunStore
 from trtbisect.text import printable
 
 MAX_LINES, MAX_WIDTH, MAX_VALUES = 30, 200, 6
 _FILES = {
-    MINIMAL: "the reproducer",
-    "passing.onnx": "the nearest model that {works}",
-    "workaround.onnx": "your model, changed so that it {works}",
-    "workaround.py": "makes the same change to your next export",
-    "split": "your model in parts, with a script that runs them",
-    "report.html": "the report",
-    INDEX: "every failure of the run",
-    "forum.md": "to paste into the forum",
-    "github.md": "to paste into an issue",
-    "bundle.zip": "to attach",
-    NAMES: "the map back to your names; keep it to yourself",
+    paths.MINIMAL: "the reproducer",
+    paths.PASSING: "the nearest model that {works}",
+    paths.WORKAROUND: "your model, changed so that it {works}",
+    paths.WORKAROUND_SCRIPT: "makes the same change to your next export",
+    paths.SPLIT: "your model in parts, with a script that runs them",
+    paths.REPORT_HTML: "the report",
+    paths.INDEX: "every failure of the run",
+    paths.FORUM: "to paste into the forum",
+    paths.GITHUB: "to paste into an issue",
+    paths.BUNDLE: "to attach",
+    paths.NAMES: "the map back to your names; keep it to yourself",
 }
 
 
@@ -45,6 +45,10 @@ class Summary:
     should_file: bool
     weights: str
     """Whether original weights remain."""
+    inputs: str
+    """Whether the bundle holds the user's inputs. Empty if it has none of any kind."""
+    works: str
+    """What a model without the failure does."""
     caveats: list[str]
     files: dict[Path, str]
     """What each file is for."""
@@ -54,16 +58,16 @@ class Summary:
 
 def summary(store: RunStore, failure: int = 1) -> Summary:
     """Call it after `write_reports`."""
-    findings, folder = findings_of(store, failure), folder_of(store.folder, failure)
+    findings, folder = findings_of(store, failure), paths.folder_of(store.folder, failure)
     state = bundle_state(store, failure)
-    report = Report(findings, onnx.load_from_string((folder / MINIMAL).read_bytes()), state)
-    public = (anonymous if findings.private else scrubbed)(findings, Scrubber(findings, store.folder))
+    report = Report(findings, onnx.load_from_string((folder / paths.MINIMAL).read_bytes()), state)
+    public = published(findings, Scrubber(findings, store.folder))
     title = wording.title(public, report.operators)
     on_bundle = [state.withheld] if state.withheld else repro.note_on_check(public)
     releases = wording.releases(findings)
     on_releases = releases.remarks if releases else []
     accuracy = findings.accuracy
-    reason = f"{printable(report.fault.reason)}\n" if accuracy else ""
+    reason = f"{printable(report.reason)}\n" if accuracy else ""
     return Summary(
         headline=report.headline,
         graph=report.listing(MAX_LINES, MAX_WIDTH),
@@ -71,12 +75,14 @@ def summary(store: RunStore, failure: int = 1) -> Summary:
         reproduced=wording.reproduced(findings),
         fault=f"{report.fault.headline}. {reason}{wording.advice(findings, report.fault)}",
         should_file=report.fault.should_file and not (releases and releases.is_fixed),
-        weights=wording.weights(findings) + (f" {wording.inputs(accuracy)}" if accuracy else ""),
+        weights=wording.weights(findings),
+        inputs=wording.inputs(findings),
+        works=findings.words.works,
         caveats=[printable(text) for text in (*report.caveats, *on_releases, *on_bundle)],
         files={
-            folder / name: purpose.format(works=wording.works(findings))
+            folder / name: purpose.format(works=findings.words.works)
             for name, purpose in _FILES.items()
-            if (folder / name).exists()
+            if store.files.has(folder / name)
         },
         links={} if state.withheld else wording.links(findings.platform, title),
     )

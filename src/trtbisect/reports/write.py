@@ -3,7 +3,6 @@
 import sys
 from typing import Any
 
-from trtbisect.files import write_atomically
 from trtbisect.reports.bundle.pack import SCRIPTS, Attachments, leak_in, zipped
 from trtbisect.reports.content import repro, wording
 from trtbisect.reports.content.logs import excerpt
@@ -13,18 +12,29 @@ from trtbisect.reports.content.report_json import as_json, report_data
 from trtbisect.reports.model.make_model import Script
 from trtbisect.reports.model.progress_plot import plot
 from trtbisect.reports.privacy.leak_check import Secrets
-from trtbisect.reports.privacy.redact import anonymous, names_back, scrubbed
+from trtbisect.reports.privacy.redact import names_back, published, scrubbed
 from trtbisect.reports.privacy.scrub import Scrubber
 from trtbisect.store.findings import BundleState, Findings
-from trtbisect.store.paths import INPUTS, MINIMAL, folder_of
+from trtbisect.store.paths import (
+    BUNDLE,
+    FORUM,
+    GITHUB,
+    INDEX,
+    MINIMAL,
+    NAMES,
+    REPORT_HTML,
+    REPORT_JSON,
+    REPRO,
+    folder_of,
+)
 from trtbisect.store.run import RunStore
+from trtbisect.store.state import BUNDLE_STATE
 from trtbisect.text import clipped
 
-INDEX, NAMES = "failures.html", "names.json"
-POST_LIMITS = {"forum.md": 32_000, "github.md": 65_536}
+POST_LIMITS = {FORUM: 32_000, GITHUB: 65_536}
 """Characters. The forum's own limit is unconfirmed; this is the default of its software."""
 MAX_SCRIPT_NODES = 2000
-_SHARED_WITH_FOLDER = (*POST_LIMITS, "report.html", *SCRIPTS)
+_SHARED_WITH_FOLDER = (*POST_LIMITS, REPORT_HTML, *SCRIPTS)
 
 
 def findings_of(store: RunStore, failure: int) -> Findings:
@@ -34,13 +44,13 @@ def findings_of(store: RunStore, failure: int) -> Findings:
 
 
 def bundle_state(store: RunStore, failure: int) -> BundleState:
-    return BundleState(**(store.get(f"bundle {failure}") or {}))
+    return store.get(BUNDLE_STATE.of(failure)) or BundleState()
 
 
 def write_json(store: RunStore, failure: int = 1) -> dict[str, Any]:
     """Write a failure's report.json alone, which is cheap, and return its content."""
     data = report_data(findings_of(store, failure), *store.totals(), bundle_state(store, failure))
-    write_atomically(folder_of(store.folder, failure) / "report.json", as_json(data))
+    store.files.write(folder_of(store.folder, failure) / REPORT_JSON, as_json(data))
     return data
 
 
@@ -52,7 +62,9 @@ def write_reports(store: RunStore) -> None:
             folder_of(store.folder, failure).relative_to(store.folder).as_posix() for failure in reports
         ]
         page = render("failures.html.j2", reports=dict(zip(folders, reports.values(), strict=True)))
-        write_atomically(store.folder / INDEX, page)
+        store.files.write(store.folder / INDEX, page)
+    else:
+        store.files.remove(store.folder / INDEX)
 
 
 def _environment(report: Report) -> dict[str, str]:
@@ -73,34 +85,31 @@ class _Writer:
     def write(self) -> Report:
         """Write the failure's folder, and return the report that its own page shows."""
         findings, attachments = self._findings, self._attachments
-        own = scrubbed(findings, self._scrub)
-        public = anonymous(findings, self._scrub) if findings.private else own
-        report = Report(
-            public, attachments.model, BundleState(left_out=[*map(self._scrub, attachments.left_out)])
-        )
+        own, public = scrubbed(findings, self._scrub), published(findings, self._scrub)
+        left_out = [*map(self._scrub, attachments.left_out)]
+        report = Report(public, attachments.model, BundleState(left_out=left_out))
         texts = self._texts(report)
         bundle = zipped(attachments.files | {name: text.encode() for name, text in texts.items()})
         state = BundleState(withheld=self._reason_to_withhold(bundle), left_out=attachments.left_out)
-        self._store.set(f"bundle {self._failure}", state.model_dump())
+        self._store.set(BUNDLE_STATE.of(self._failure), state)
 
         files: dict[str, str | bytes] = {name: texts[name] for name in _SHARED_WITH_FOLDER if name in texts}
-        files |= {"repro.sh": repro.script(findings, sys.executable), "bundle.zip": bundle}
+        files |= {REPRO: repro.script(findings, sys.executable), BUNDLE: bundle}
         if self._script:
             files["make_model.py"] = self._script
+        if findings.private or findings.accuracy or state.withheld:
+            report = Report(own, attachments.model, BundleState(withheld=state.withheld, left_out=left_out))
+            files[REPORT_HTML] = self._page(report, is_shareable=False)
         if findings.private:
-            report = Report(
-                own, attachments.model, BundleState(withheld=state.withheld, left_out=report.bundle.left_out)
-            )
-            files["report.html"] = self._page(report, is_shareable=False)
             files[NAMES] = as_json({"format": 1, "names": names_back(findings)})
         write_json(self._store, self._failure)
         for name, content in files.items():
-            if state.withheld and name in ("bundle.zip", *POST_LIMITS):
-                # An earlier ending of the run may have left it.
-                (self._folder / name).unlink(missing_ok=True)
+            if state.withheld and name in (BUNDLE, *POST_LIMITS):
+                self._store.files.remove(
+                    self._folder / name
+                )  # An earlier ending of the run may have left it.
             else:
-                write_atomically(self._folder / name, content)
-        (self._folder / "repro.sh").chmod(0o755)
+                self._store.files.write(self._folder / name, content, executable=name == REPRO)
         return report
 
     def _make_model(self) -> str | None:
@@ -116,9 +125,9 @@ class _Writer:
         values = {"report": report, "wording": wording, "files": self._attachments.files}
         values["trtexec_stands_in"] = repro.trtexec_stands_in(findings)
         texts = {name: render(f"{name}.j2", **values)[:limit] for name, limit in POST_LIMITS.items()}
-        texts["report.html"] = self._page(report, is_shareable=True)
-        texts["report.json"] = as_json(report_data(findings, *self._store.totals(), report.bundle))
-        texts["repro.sh"] = repro.script(findings)
+        texts[REPORT_HTML] = self._page(report, is_shareable=True)
+        texts[REPORT_JSON] = as_json(report_data(findings, *self._store.totals(), report.bundle))
+        texts[REPRO] = repro.script(findings)
         texts["environment.txt"] = "".join(
             clipped(f"{label}: {text}", 2000) + "\n" for label, text in _environment(report).items()
         )
@@ -146,17 +155,24 @@ class _Writer:
 
     def _reason_to_withhold(self, bundle: bytes) -> str | None:
         findings = self._findings
-        if not findings.private:
+        if findings.private:
+            reason, advice = self._private_leak(bundle), "Run without --private if that may be shared."
+        elif MINIMAL in findings.minimal.held_back:
+            reason = f"{MINIMAL} holds values from your inputs, which the failure is not known to need"
+            advice = "Attach the folder's files yourself if they may be shared."
+        else:
             return None
-        if findings.withheld:
-            reason = findings.withheld
-        elif findings.minimal.original_weights:
-            reason = f"{MINIMAL} still holds weights of yours"
-        elif findings.accuracy and findings.accuracy.own_inputs:
-            reason = f"{INPUTS} still holds values of yours"
-        elif not (reason := leak_in(bundle, Secrets(findings.secrets)) or ""):
-            return None
-        advice = "Run without --private if that may be shared."
         if findings.outcome != "reduced":
-            advice = "Resume the run, so that the model is anonymised."
-        return f"No bundle and no posts were written: {reason.rstrip('.')}. {advice}"
+            remedy = "the model is anonymised" if findings.private else "they are replaced"
+            advice = f"Resume the run, so that {remedy}."
+        return reason and f"No bundle and no posts were written: {reason.rstrip('.')}. {advice}"
+
+    def _private_leak(self, bundle: bytes) -> str | None:
+        findings = self._findings
+        if findings.withheld:
+            return findings.withheld
+        if findings.minimal.original_weights:
+            return f"{MINIMAL} still holds weights of yours"
+        if findings.minimal.own_inputs:
+            return f"{findings.minimal.own_inputs[0]} still holds values of yours"
+        return leak_in(bundle, Secrets(findings.secrets))

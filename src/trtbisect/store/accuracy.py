@@ -2,6 +2,8 @@
 
 from pydantic import BaseModel, ConfigDict
 
+from trtbisect.failure import Measurement
+
 
 class Element(BaseModel):
     model_config = ConfigDict(ser_json_inf_nan="strings")
@@ -24,6 +26,13 @@ class Difference(BaseModel):
     shapes: tuple[list[int], list[int]] | None = None
     """Expected and actual, if the sizes differ."""
 
+    @classmethod
+    def of(cls, measurement: Measurement) -> "Difference":
+        return cls.model_validate_json(measurement.figures)
+
+    def as_measurement(self) -> Measurement:
+        return Measurement(self.text, self.is_wrong, self.model_dump_json())
+
     @property
     def text(self) -> str:
         if self.shapes:
@@ -44,13 +53,16 @@ class Accuracy(BaseModel):
     """A sentence on the user's model."""
     format: str
     synthetic_inputs: bool
-    own_inputs: bool
-    """`inputs.npz` holds values that come from the user's inputs or weights."""
+    real_reason: str | None = None
+    """The fault's reason, with the values that the user's own model has. It is never published."""
     small_inputs: dict[str, str] = {}
     """The values of the inputs that are few enough to read."""
     limit: float | None = None
     ranges: list[tuple[str, float, bool]] = []
-    """Along the user's model: a node, the peak of its result, and whether it is in the reproducer."""
+    """Along the user's model: a node, the peak of its result, and whether it is in the reproducer.
+
+    They are never published.
+    """
 
 
 def percent(share: float) -> str:

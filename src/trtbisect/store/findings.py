@@ -7,13 +7,29 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from trtbisect.failure import Criterion, Kind, Verdict
+from trtbisect.failure import Criterion, Verdict
 from trtbisect.store.accuracy import Accuracy
 from trtbisect.store.operations import Operation
 from trtbisect.store.releases import History
 from trtbisect.store.workaround import Split, Workaround
 
 Outcome = Literal["reduced", "budget", "interrupted", "target-lost"]
+
+
+class Words(BaseModel):
+    """How the reports speak of a kind of failure."""
+
+    title: str = "Build failure"
+    verb: str = "fails to build"
+    """As in "TensorRT 10.3 crashes on Conv"."""
+    deed: str = "reports an internal error"
+    """Completes "The builder ...", for a failure that is TensorRT's bug."""
+    works: str = "builds"
+    """As in "It builds without --fp16"."""
+    succeeds: str = "builds"
+    """The same in full, to complete "On 10.7 the model ..."."""
+    succeed: str = "build"
+    """Completes "No change lets the model ..."."""
 
 
 class Validity(BaseModel):
@@ -72,11 +88,20 @@ class Minimal(BaseModel):
     """Its INT64 inputs that are shape tensors, which some releases of trtexec need in a form of their own."""
     original_weights: bool = True
     """Some of the user's trained values, or values computed from them, remain."""
+    own_inputs: list[str] = []
+    """Its files that hold the user's inputs, or values computed from them."""
+    needs_own_inputs: bool = False
+    """The failure did not show with other values. Only then do those files enter the bundle."""
     operations: list[Operation] = []
     searched: bool = False
     """The search for it came to its end, even if the run did not."""
     is_original: bool = False
     """Nothing could be taken away, so this is the user's whole model and stays out of the bundle."""
+
+    @property
+    def held_back(self) -> list[str]:
+        """The files that must not be published."""
+        return [] if self.needs_own_inputs else self.own_inputs
 
     @property
     def is_refuted(self) -> bool:
@@ -101,6 +126,8 @@ class AblationResult(BaseModel):
     change: str
     """Completes "It builds ...", as in "without --fp16"."""
     build: int
+    attribute: str | None = None
+    """The one that was removed."""
 
 
 class Passing(BaseModel):
@@ -122,7 +149,7 @@ class Comparison(BaseModel):
 
 
 class OtherFailure(BaseModel):
-    kind: Kind
+    kind: str
     text: str
     key: str
     path: str | None = None
@@ -154,6 +181,7 @@ class BundleState(BaseModel):
 class Findings(BaseModel):
     outcome: Outcome
     goal: Criterion
+    words: Words = Words()
     strategy: str
     platform: Platform
     original: Original

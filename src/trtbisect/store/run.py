@@ -5,19 +5,22 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeVar
 
-from sqlite_utils import Database
-
-from trtbisect.failure import KINDS, Judgement, Signature, Verdict
-from trtbisect.store.accuracy import Difference
+from trtbisect.failure import Judgement, Measurement, Signature, Verdict
 from trtbisect.store.database import open_database
 from trtbisect.store.findings import Findings
-from trtbisect.store.paths import WORK
+from trtbisect.store.migrations import format_1, format_2
+from trtbisect.store.own_files import OwnFiles
+from trtbisect.store.paths import DATABASE, WORK
+from trtbisect.store.state import BEST, DISCOVERY, Key
 
-FILE_NAME = "run.db"
+T = TypeVar("T")
+ORIGINAL_STEP, RESAVED_STEP = "original", "resaved"
+"""The steps that build the user's whole model: at first, and again if the first cuts do not fail."""
 APPLICATION_ID = 0x54524231
 _RETRACT = "UPDATE builds SET verdict = 'inconclusive' WHERE verdict IS NOT NULL AND"
 
@@ -47,8 +50,12 @@ class BuildRecord:
         return self.judgement.signature if self.judgement else None
 
     @property
+    def measurement(self) -> Measurement | None:
+        return self.judgement.measurement if self.judgement else None
+
+    @property
     def timed_out(self) -> bool:
-        return self.signature is not None and KINDS[self.signature.kind].takes_a_timeout
+        return self.signature is not None and self.signature.timed_out
 
 
 @dataclass(frozen=True)
@@ -74,45 +81,32 @@ class PassRecord:
     invalid_example: str | None = None
 
 
-def _format_1(db: Database) -> None:
-    db.table("state").create({"key": str, "value": str}, pk="key", if_not_exists=True)
-    db.table("findings").create({"failure": int, "value": str}, pk="failure", if_not_exists=True)
-    texts = ("key", "step", "target", "flags", "verdict", "kind", "text", "signature", "log")
-    db.table("builds").create(
-        {"id": int, "failure": int, "nodes": int, "seconds": float, "complete": int, "builds_anyway": int}
-        | dict.fromkeys(texts, str),
-        pk="id",
-        if_not_exists=True,
-    )
-    db.table("builds").create_index(["key"], if_not_exists=True)
-    db.table("improvements").create(
-        {"id": int, "failure": int, "step": str}
-        | dict.fromkeys(("builds", "nodes", "elements", "bytes"), int),
-        pk="id",
-        if_not_exists=True,
-    )
-    counts = ("builds", "accepted", "invalid", "nodes_removed", "bytes_removed")
-    db.table("passes").create(
-        {"failure": int, "step": str, "invalid_example": str} | dict.fromkeys(counts, int),
-        pk=("failure", "step"),
-        if_not_exists=True,
-    )
-
-
 class RunStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._db = open_database(folder / FILE_NAME, APPLICATION_ID, [_format_1])
+        self._db = open_database(
+            folder / DATABASE, APPLICATION_ID, [format_1, partial(format_2, folder=folder)]
+        )
+        self.files = OwnFiles(folder, self._db)
 
     def close(self) -> None:
         self._db.close()
 
-    def get(self, key: str) -> Any:
-        """A JSON value of the run's state, or None."""
-        return next((json.loads(row["value"]) for row in self._rows("state", "key = ?", key)), None)
+    def get(self, key: Key[T]) -> T | None:
+        return next((key.load(row["value"]) for row in self._rows("state", "key = ?", key.name)), None)
 
-    def set(self, key: str, value: Any) -> None:
-        self._db.table("state").insert({"key": key, "value": json.dumps(value)}, replace=True)
+    def set(self, key: Key[T], value: T) -> None:
+        self._db.table("state").insert({"key": key.name, "value": key.dump(value)}, replace=True)
+
+    def each(self, key: Key[T]) -> dict[Key[T], T]:
+        """The values of a key that has several."""
+        rows = self._rows("state", "key GLOB ?", f"{key.name}/*")
+        return {Key(row["key"], key.type): key.load(row["value"]) for row in rows}
+
+    def forget(self, key: Key[Any]) -> None:
+        """With all its values, if it has several."""
+        with self._db.conn:
+            self._db.execute("DELETE FROM state WHERE key = ? OR key GLOB ?", [key.name, f"{key.name}/*"])
 
     def findings(self, failure: int = 1) -> Findings | None:
         rows = self._rows("findings", "failure = ?", failure)
@@ -133,6 +127,7 @@ class RunStore:
         if judgement := build.judgement:
             row |= {"verdict": judgement.verdict.value, "complete": judgement.complete}
             row["builds_anyway"] = judgement.builds_anyway
+            row["measurement"] = judgement.measurement and json.dumps(asdict(judgement.measurement))
             if signature := judgement.signature:
                 row |= {"kind": signature.kind, "text": signature.text, "signature": signature.key}
         return int(self._db.table("builds").insert(row, replace=True).last_rowid or build.id)
@@ -145,14 +140,6 @@ class RunStore:
         """The number of builds, and of nodes in all of them."""
         [(builds, nodes)] = self._db.execute("SELECT count(*), total(nodes) FROM builds")
         return builds, int(nodes)
-
-    def save_difference(self, build: int, difference: Difference) -> None:
-        self.set(f"difference/{build}", difference.model_dump_json())
-
-    def difference(self, build: int) -> Difference | None:
-        """How the outputs of a build's engine differed from the reference, if they were compared."""
-        stored = self.get(f"difference/{build}")
-        return stored and Difference.model_validate_json(stored)
 
     def retract(self, builds: Iterable[int]) -> None:
         """Make these verdicts inconclusive, so that they are never used again."""
@@ -174,16 +161,22 @@ class RunStore:
         successes = [row["id"] for row in self._rows("builds", "target = ? AND verdict = 'built'", target)]
         start = max((each for each in successes if each < build), default=0)
         end = min((each for each in successes if each > build), default=math.inf)
-        rows = self._rows("builds", "target = ? AND verdict = 'reproduced' AND step != 'original'", target)
+        rows = self._rows(
+            "builds", "target = ? AND verdict = 'reproduced' AND step != ?", target, ORIGINAL_STEP
+        )
         self.retract(row["id"] for row in rows if start < row["id"] < end)
+
+    def retract_matches(self, failure: int) -> None:
+        with self._db.conn:
+            self._db.execute(f"{_RETRACT} verdict = 'reproduced' AND failure = ?", [failure])
 
     def is_retracted(self, build: int) -> bool:
         return bool(self._rows("builds", "id = ? AND verdict = 'inconclusive'", build))
 
     def forget_baseline(self) -> None:
+        self.forget(DISCOVERY)
         with self._db.conn:
-            self._db.execute("DELETE FROM state WHERE key LIKE 'discovery/%'")
-            self._db.execute(f"{_RETRACT} step = 'resaved'")
+            self._db.execute(f"{_RETRACT} step = ?", [RESAVED_STEP])
 
     def forget_improvements(self, failure: int, size: tuple[int, int, int]) -> None:
         """Those after the last of this size in nodes, elements and bytes."""
@@ -201,18 +194,19 @@ class RunStore:
         rows = self._rows("improvements", "failure = ?", failure)
         return [Improvement(r["step"], r["builds"], r["nodes"], r["elements"], r["bytes"]) for r in rows]
 
-    def save_pass(self, record: PassRecord, failure: int = 1) -> None:
-        builds = self._db.table("builds").count_where("failure = ? AND step = ?", [failure, record.step])
-        row = asdict(record) | {"failure": failure, "builds": builds}
-        if row not in self._rows("passes"):  # Each write waits for the disk.
-            self._db.table("passes").insert(row, replace=True)
+    def save_passes(self, records: Iterable[PassRecord], failure: int = 1) -> None:
+        """In one write, since each waits for the disk."""
+        query = "SELECT step, count(*) FROM builds WHERE failure = ? GROUP BY step"
+        builds = dict(self._db.execute(query, [failure]).fetchall())
+        rows = [asdict(each) | {"failure": failure, "builds": builds.get(each.step, 0)} for each in records]
+        self._db.table("passes").insert_all(rows, replace=True)
 
     def forget_results(self) -> None:
         """Make room for a search that starts over. The builds stay: their keys say what they hold for."""
         with self._db.conn:
             for table in ("findings", "improvements", "passes"):
                 self._db.execute(f"DELETE FROM {table}")
-            self._db.execute("DELETE FROM state WHERE key LIKE 'best/%'")
+        self.forget(BEST)
 
     def _rows(self, table: str, where: str | None = None, *values: object) -> list[dict[str, Any]]:
         return list(self._db.table(table).rows_where(where, values, order_by="rowid"))
@@ -228,11 +222,15 @@ def scratch_store() -> Iterator[RunStore]:
 
 def _build_from(row: dict[str, Any]) -> BuildRecord:
     signature = Signature(row["kind"], row["text"], row["signature"]) if row["kind"] else None
-    judgement = (
-        Judgement(Verdict(row["verdict"]), signature, bool(row["complete"]), bool(row["builds_anyway"]))
-        if row["verdict"]
-        else None
-    )
+    judgement = None
+    if row["verdict"]:
+        judgement = Judgement(
+            Verdict(row["verdict"]),
+            signature,
+            complete=bool(row["complete"]),
+            builds_anyway=bool(row["builds_anyway"]),
+            measurement=row["measurement"] and Measurement(**json.loads(row["measurement"])),
+        )
     plain = {
         name: row[name] for name in ("key", "failure", "step", "target", "nodes", "seconds", "log", "id")
     }

@@ -2,6 +2,8 @@
 
 from pydantic import BaseModel
 
+from trtbisect.store.paths import SPLIT, WORKAROUND
+
 
 class Origin(BaseModel):
     """A node of the user's model, and where the exporter says that it came from."""
@@ -23,13 +25,13 @@ class ChangeDetail(BaseModel):
 
 
 class Workaround(BaseModel):
-    path: str = "workaround.onnx"
+    path: str = WORKAROUND
     script: str | None = None
     """None if the workaround is only flags, or if no script could be made: `tried` then says why."""
     flags: list[str]
     description: str
     changes: list[str]
-    details: list[ChangeDetail] = []
+    details: list[ChangeDetail]
     """One for each of `changes`."""
     interface: list[str] = []
     """A sentence for each way in which its inputs and outputs differ from the original's."""
@@ -45,7 +47,7 @@ class Workaround(BaseModel):
 
 
 class Split(BaseModel):
-    path: str = "split"
+    path: str = SPLIT
     parts: list[str]
     script: str
     description: str

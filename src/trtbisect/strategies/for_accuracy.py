@@ -35,8 +35,8 @@ def value_phases(schedule: Schedule, *, private: bool) -> list[Phase]:
     names = {name for phase in schedule.phases for step in phase.steps for name in step.name.split("+")}
     if "shrink_dimensions" not in names and not private:
         return []
-    steps = ("drop_flags", "fix_dimensions", "shrink_around_peaks", "simplify_inputs", "fill_weights")
-    steps += ("pattern_weights", "shrink_around_peaks")  # type: ignore[assignment]
+    steps = ["drop_flags", "fix_dimensions", "shrink_around_peaks", "simplify_inputs"]
+    steps += ["fill_weights", "pattern_weights", "shrink_around_peaks"]
     return [
         Phase((*map(built_in_step, steps), built_in_step("strip_metadata", "shorten_names")), repeat=False)
     ]

@@ -286,3 +286,16 @@ def test_a_large_graph_that_data_dependent_shapes_hold_together_is_cut_coarsely(
         run = reduce_with(tmp_path, net.model(x), has("Sigmoid"), strategy=strategy)
     assert run.ops == ["Sigmoid"]
     assert sum(call.args[0].node_count > 800 for call in edited.mock_calls) < 100
+
+
+@pytest.mark.parametrize("strategy", ["fast", "default"])
+def test_a_silent_crash_is_not_traded_for_one_that_names_a_cause(tmp_path, strategy):
+    def two_crashes(build):
+        if "Sigmoid" not in build.ops and "Tanh" in build.ops:
+            build.request.on_line("tensor.cpp:88: DCHECK(rank > 0) failed.")
+        return not {"Sigmoid", "Tanh"}.isdisjoint(build.ops) and Exit(status=139)
+
+    run = reduce_with(
+        tmp_path, chain(6, Tanh=0, Neg=2, Abs=3, Exp=4, Sigmoid=5), two_crashes, strategy=strategy
+    )
+    assert run.ops == ["Sigmoid"]

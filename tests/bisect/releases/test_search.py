@@ -4,10 +4,11 @@ import random
 
 import pytest
 
-from tests.reports.runs import CRITERION
 from trtbisect.bisect.releases.search import next_step
-from trtbisect.failure import Criterion, Signature, Verdict
+from trtbisect.bisect.symptoms.wrong_output.symptom import WrongOutput
+from trtbisect.failure import Verdict
 from trtbisect.reports.content.releases import answer_of
+from trtbisect.store.findings import Words
 from trtbisect.store.releases import History, Trial
 
 VERDICTS = {"B": Verdict.BUILT, "F": Verdict.REPRODUCED, "O": Verdict.OTHER, "S": Verdict.INCONCLUSIVE}
@@ -18,14 +19,14 @@ def searched(small, own, full=None):
     trials = {}
     while step := next_step(len(small), own, trials, has_full=bool(full)):
         if step.is_full_model:
-            assert trials[step.place].full_model is None
-            trials[step.place].full_model = VERDICTS[full[step.place]]
+            assert trials[step.release].full_model is None
+            trials[step.release].full_model = VERDICTS[full[step.release]]
         else:
-            assert step.place not in trials
-            verdict = small[step.place]
+            assert step.release not in trials
+            verdict = small[step.release]
             skipped = "the install failed" * (verdict == "S")
-            trials[step.place] = Trial(
-                tensorrt=f"1.{step.place}", reproducer=VERDICTS[verdict], skipped=skipped
+            trials[step.release] = Trial(
+                tensorrt=f"1.{step.release}", reproducer=VERDICTS[verdict], skipped=skipped
             )
     untried = [f"1.{place}" for place in range(len(small)) if place not in trials]
     return History(trials=[trials[place] for place in sorted(trials)], untried=untried), list(trials)
@@ -57,7 +58,7 @@ def test_only_what_was_built_is_claimed():
         assert {place for place in order if small[place] == "F"} <= set(failing)
         assert bad in (None, min(failing, default=None))
         assert fixed is None or (fixed > max(failing) and "B" in (small[fixed], full[fixed]))
-        assert answer_of(history, CRITERION).headline
+        assert answer_of(history, Words()).headline
 
 
 @pytest.mark.parametrize(
@@ -97,14 +98,13 @@ def test_only_what_was_built_is_claimed():
     ],
 )
 def test_the_answer(small, own, full, sentences):
-    answer = answer_of(searched(small, own, full)[0], CRITERION)
+    answer = answer_of(searched(small, own, full)[0], Words())
     assert sentences in " ".join([answer.headline, *answer.remarks])
     assert answer.is_fixed == ("nothing to file" in answer.headline)
 
 
 def test_a_wrong_output_is_not_said_to_build():
-    goal = Criterion(Signature("wrong-output", "differs", "differs"), "inference")
-    headline = answer_of(searched("BF", 1)[0], goal).headline
+    headline = answer_of(searched("BF", 1)[0], WrongOutput.words).headline
     assert headline == "Gives the right output on 1.0, fails since 1.1: a regression."
 
 

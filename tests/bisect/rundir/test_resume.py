@@ -189,20 +189,6 @@ def test_a_damaged_run_db_is_refused(tmp_path):
         reduce_with(tmp_path, chain(**MODEL), FAULT, strategy="fast")
 
 
-def test_a_changed_answer_is_neither_bundled_nor_replaced(tmp_path):
-    def run():
-        return reduce_with(tmp_path, chain(**MODEL), FAULT, strategy="fast")
-
-    path = run().folder / "minimal.onnx"
-    answer = path.read_bytes()
-    path.write_bytes(b"an edit")
-    with pytest.raises(BadInput, match="was changed"):
-        run()
-    assert path.read_bytes() == b"an edit"
-    path.unlink()
-    assert not run().builds and path.read_bytes() == answer
-
-
 def test_two_runs_cannot_share_a_folder(tmp_path):
     with claim(tmp_path / "out"), pytest.raises(BadInput, match="another trtbisect"):
         reduce_with(tmp_path, chain(**MODEL), FAULT)

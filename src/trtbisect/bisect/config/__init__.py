@@ -1,1 +1,1 @@
-"""What the user asked for, validated before any build."""
+"""What the user asked for: the model, its flags and the options, checked before any build."""

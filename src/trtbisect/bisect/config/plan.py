@@ -1,22 +1,22 @@
 """Checks everything that the user gave, before any build and before anything is written."""
 
-import hashlib
-import json
 import os
 import re
 import shlex
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from os.path import expanduser, isfile
+from pathlib import Path
 
 import numpy as np
 
 from trtbisect import targets
-from trtbisect.bisect.accuracy.reference_model import check_reference
+from trtbisect.bisect.config.identity import Identity
+from trtbisect.bisect.config.model_and_flags import model_and_flags
 from trtbisect.bisect.config.settings import Settings
-from trtbisect.bisect.start.model_and_flags import model_and_flags
 from trtbisect.errors import BadInput
-from trtbisect.files import sha256_of
+from trtbisect.files import digest_of, sha256_of
 from trtbisect.graph.graph import Graph
 from trtbisect.graph.inference.feeds import Feed
 from trtbisect.graph.inference.observer import Observer
@@ -25,13 +25,14 @@ from trtbisect.graph.io.model_file import ModelFile, read_model
 from trtbisect.graph.load import feeds_for, load_graph, true_inputs
 from trtbisect.graph.proto.external_data import Array
 from trtbisect.graph.proto.values import dtype_of
-from trtbisect.strategies.schedule import Schedule, load_schedule
+from trtbisect.strategies.schedule import SCHEDULES, Schedule, load_schedule
 from trtbisect.targets import flags as trtexec
 from trtbisect.targets.base import Target
+from trtbisect.targets.builders.check import words_in
 from trtbisect.targets.builders.function import is_function
 from trtbisect.targets.builders.run_engine import TYPES, Port
 from trtbisect.targets.builders.trtexec_inputs import read_loaded
-from trtbisect.targets.flags.syntax import pair_listing
+from trtbisect.targets.flags.syntax import has, pair_listing
 
 
 @dataclass(frozen=True)
@@ -48,27 +49,49 @@ class Plan:
     reference: ModelFile | None = None
 
     @cached_property
-    def identity(self) -> dict[str, object]:
-        """What makes this the same run as an earlier one. The keys are hashed, so never reword them."""
-        settings = self.settings
-        accuracy = [settings.tolerance, self.reference and self.reference.digests]
-        return {
-            **({"other options for --accuracy": accuracy} if settings.accuracy else {}),
-            "another model": self.model.digests,
-            "other flags": list(self.flags),
-            "another --expect": settings.expect,
-            "another --check": settings.check,
-            "other --inputs": settings.inputs and sha256_of(settings.cwd / settings.source(settings.inputs)),
-        }
+    def identity(self) -> Identity:
+        settings, reference = self.settings, self.reference.digests if self.reference else None
+        return Identity(
+            model=self.model.digests,
+            flags=self.flags,
+            expect=settings.expect,
+            check=settings.check,
+            inputs=sha256_of(settings.cwd / settings.source(settings.inputs)) if settings.inputs else None,
+            accuracy=(settings.tolerance, reference) if settings.accuracy else None,
+        )
+
+    @property
+    def runs_engine(self) -> bool:
+        """Whether an engine that is run gets our inputs, and gives its outputs back."""
+        return self.settings.accuracy
+
+    @property
+    def writes_inputs(self) -> bool:
+        """Whether each test case has an .npz of its inputs."""
+        return self.runs_engine or "{inputs}" in (self.settings.check or "")
 
     @property
     def reads_values(self) -> bool:
         """Whether a build is given values for the inputs, and not only shapes."""
-        if self.settings.accuracy:
-            return True
-        return "{inputs}" in (self.settings.check or "") or any(
-            f.startswith("--loadInputs") for f in self.flags
+        return self.writes_inputs or has(self.flags, "--loadInputs")
+
+    @property
+    def users_files(self) -> list[Path]:
+        """The files that the run reads, other than our own copies of them."""
+        settings = self.settings
+        names = [settings.inputs, *trtexec.files_read(self.flags), *words_in(settings.check or "")]
+        if settings.strategy not in SCHEDULES:
+            names += [
+                settings.strategy,
+                *(Path(settings.strategy).parent / f for f in self.schedule.plug_ins),
+            ]
+        for name, model in ((settings.model, self.model), (settings.reference, self.reference)):
+            if model and str(name) not in settings.copies:
+                names += model.files.values()
+        paths = (
+            settings.cwd / expanduser(name) for name in names if name and str(name) not in settings.copies
         )
+        return [path for path in paths if isfile(path)]
 
     @property
     def has_real_inputs(self) -> bool:
@@ -119,12 +142,8 @@ def make_plan(settings: Settings, say: Callable[[str], None], command: str | Non
         flags = trtexec.merge(flags, [shapes])
         feeds = _feeds(model, flags, settings)
     if settings.reference:
-        check_reference(reference := read_model(cwd / settings.source(settings.reference)), model)
+        _check_reference(reference := read_model(cwd / settings.source(settings.reference)), model)
     return Plan(settings, model, flags, feeds, schedule, pool, resolve(settings.compare_on), reference)
-
-
-def digest_of(content: object) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
 def _check_encoding(settings: Settings) -> None:
@@ -161,6 +180,17 @@ def _check_accuracy(settings: Settings) -> None:
         )
     if not settings.accuracy and "{outputs}" in (settings.check or ""):
         raise BadInput("the --check command has {outputs}, which only --accuracy reads. Add that option.")
+
+
+def _check_reference(reference: ModelFile, model: ModelFile) -> None:
+    """Inputs and outputs go by name, or by position if the names differ. Raises BadInput."""
+    counts = [(len(true_inputs(each.proto)), len(each.proto.graph.output)) for each in (reference, model)]
+    has_outputs = {v.name for v in reference.proto.graph.output} >= {v.name for v in model.proto.graph.output}
+    if counts[0][0] != counts[1][0] or (counts[0][1] != counts[1][1] and not has_outputs):
+        raise BadInput(
+            f"the reference has {counts[0][0]} inputs and {counts[0][1]} outputs, and the model "
+            f"{counts[1][0]} and {counts[1][1]}. Give --reference the model that this one was made from."
+        )
 
 
 def _shapes_to_run(flags: tuple[str, ...], feeds: dict[str, Feed]) -> str | None:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
-TypedPath = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)))]  # noqa: PTH111
+TypedPath = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)))]
 """Neither Python nor a shell expands the `~` of `--out=~/run`."""
 
 
@@ -40,6 +40,11 @@ class Settings(BaseModel):
     notify: str | None = None
     copies: dict[str, Path] = {}
     """For a file that is named above, a copy to read in its place, relative to `out`."""
+
+    def asks_the_same_as(self, other: "Settings") -> bool:
+        """Whether a run that has finished with the other settings has found all that these ask for."""
+        without_effect = {"budget", "jobs", "notify", "out", "patience", "copies"}
+        return self.model_dump(exclude=without_effect) == other.model_dump(exclude=without_effect)
 
     def source(self, name: str | Path) -> str:
         """Our copy of a file if there is one, else the name as it is."""

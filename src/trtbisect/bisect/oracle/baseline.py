@@ -6,92 +6,69 @@ import re
 import time
 from pathlib import Path
 
-from pydantic import BaseModel
-
+from trtbisect.bisect.config.plan import Plan
 from trtbisect.bisect.config.settings import Settings
-from trtbisect.bisect.oracle.flakiness import repeats_for
+from trtbisect.bisect.oracle import flakiness
 from trtbisect.bisect.oracle.oracle import Oracle
 from trtbisect.bisect.oracle.pool import Member
 from trtbisect.bisect.oracle.runner import TRIES_IF_INCONCLUSIVE, BuildOptions, FinishedBuild, Runner
-from trtbisect.bisect.oracle.testcase import TestCase
 from trtbisect.bisect.progress import Progress
+from trtbisect.bisect.symptoms.base import AnyFailure
+from trtbisect.bisect.testcase import TestCase
 from trtbisect.errors import BadInput, DoesNotFail, TargetUnusable
 from trtbisect.failure import Criterion, Exit, Signature, Verdict, is_flag_error
-from trtbisect.store.accuracy import Difference
-from trtbisect.store.paths import SCRATCH_PREFIX, WORK
+from trtbisect.store.paths import ORIGINAL_LOG, SCRATCH_PREFIX, WORK
+from trtbisect.store.run import ORIGINAL_STEP, RunStore
+from trtbisect.store.state import DISCOVERY, Baseline, Seen
 from trtbisect.text import counted
 
-_DEFAULT_PATIENCE = 120.0
-_LEAST_TRIES, _DEFAULT_TRIES = 2, repeats_for(0.2)
-_STEADY_TRIES = 5
-"""Engines that gave the very same outputs so often are taken not to differ from build to build."""
 _FIRST_HINT_SECONDS = 600.0
 
 
-class Baseline(BaseModel):
-    """Stored in run.db, so that a resumed run need not build the whole model again."""
-
-    goal: Criterion
-    tries: int
-    seconds: float
-    hints: tuple[tuple[str, ...], ...]
-    tensors: dict[str, tuple[str, tuple[int, ...]]]
-    difference: Difference | None = None
-
-    @classmethod
-    def from_build(cls, built: FinishedBuild, tries: int = 1) -> "Baseline | None":
-        goal, reader = built.reader.criterion_from(built.exit), built.reader
-        if built.difference and built.difference.is_wrong and built.judgement.signature:
-            goal, seconds = Criterion(built.judgement.signature, "inference"), built.record.seconds
-            return cls(
-                goal=goal, tries=tries, seconds=seconds, hints=(), tensors={}, difference=built.difference
-            )
-        if goal is None:
-            return None
-        # Where the log names no node, it may still name an operator.
-        words = dict.fromkeys(re.findall(r"\b[A-Z]\w+", goal.signature.text))
-        hints = (*reader.hints(), *((word,) for word in words))
-        return cls(
-            goal=goal, tries=tries, seconds=built.record.seconds, hints=hints, tensors=reader.tensors()
-        )
+def baseline_from(built: FinishedBuild, tries: int) -> Baseline | None:
+    """The failure of a whole model's build, if it has one."""
+    seconds, reader, judgement = built.record.seconds, built.reader, built.judgement
+    if judgement.measurement and judgement.measurement.is_bad and judgement.signature:
+        measured = Criterion(judgement.signature, "inference")
+        return Baseline(goal=measured, tries=tries, seconds=seconds, measurement=judgement.measurement)
+    if (goal := reader.criterion_from(built.exit)) is None:
+        return None
+    # Where the log names no node, it may still name an operator.
+    words = dict.fromkeys(re.findall(r"\b[A-Z]\w+", goal.signature.text))
+    hints = (*reader.hints(), *((word,) for word in words))
+    return Baseline(goal=goal, tries=tries, seconds=seconds, hints=hints, tensors=reader.tensors())
 
 
-async def establish_baseline(
-    runner: Runner, original: TestCase, settings: Settings, progress: Progress, log: Path
-) -> Baseline:
+async def establish_baseline(runner: Runner, original: TestCase, plan: Plan, failure: AnyFailure) -> Baseline:
     """Find the original's failure, and leave in the pool the targets that show it."""
-    oracle = Oracle(runner, expect=settings.expect)
-    key = f"discovery/{oracle.key(original, BuildOptions('original'))}"
-    stored = runner.store.get(key) or {"found": None, "targets": []}
-    found = Baseline.model_validate(stored["found"]) if stored["found"] else None
-    seen = [found] if found else []
-    members = [member for member in runner.pool.members if member.target.name not in stored["targets"]]
-    logs = [runner.store.folder / WORK / f"{SCRATCH_PREFIX}original{n}.log" for n in range(len(members))]
-    reminder = asyncio.create_task(_remind(progress, settings))
+    oracle, store = Oracle(runner, failure), runner.store
+    key = DISCOVERY.of(oracle.key(original, BuildOptions(ORIGINAL_STEP)))
+    stored = store.get(key) or Seen()
+    seen = [stored.found] if stored.found else []
+    members = [member for member in runner.pool.members if member.target.name not in stored.targets]
+    logs = [store.folder / WORK / f"{SCRATCH_PREFIX}original{n}.log" for n in range(len(members))]
+    reminder = asyncio.create_task(_remind(runner.progress, plan.settings))
     try:
         trials = (
-            _until_it_fails(oracle, original, member, own_log, settings, seen)
-            for member, own_log in zip(members, logs, strict=True)
+            _until_it_fails(oracle, original, member, log, plan, failure, seen)
+            for member, log in zip(members, logs, strict=True)
         )
         results = await asyncio.gather(*trials, return_exceptions=True)
     finally:
         reminder.cancel()
-    if found is None:
-        found = _decisive(results, logs, log)
+    found = stored.found or _decisive(results, logs, store)
     for member, result in zip(members, results, strict=True):
         if reason := _unlike(result, found):
             runner.pool.leave_out(member, reason)
-    names = [member.target.name for member in runner.pool.members]
-    runner.store.set(key, {"found": found.model_dump(mode="json"), "targets": names})
+    store.set(key, Seen(found=found, targets=[member.target.name for member in runner.pool.members]))
     return found
 
 
-def _decisive(results: list[Baseline | BaseException], logs: list[Path], destination: Path) -> Baseline:
+def _decisive(results: list[Baseline | BaseException], logs: list[Path], store: RunStore) -> Baseline:
     """The first target that fails decides what the failure is. Its log is kept, or else the very first."""
     first = next((index for index, result in enumerate(results) if isinstance(result, Baseline)), 0)
-    destination.parent.mkdir(exist_ok=True)
     if logs[first].exists():
-        logs[first].replace(destination)
+        store.files.move_in(logs[first], store.folder / ORIGINAL_LOG)
     if isinstance(result := results[first], BaseException):
         raise result
     return result
@@ -110,14 +87,21 @@ def _unlike(result: Baseline | BaseException, found: Baseline) -> str | TargetUn
 
 
 async def _until_it_fails(
-    oracle: Oracle, original: TestCase, member: Member, log: Path, settings: Settings, seen: list[Baseline]
+    oracle: Oracle,
+    original: TestCase,
+    member: Member,
+    log: Path,
+    plan: Plan,
+    failure: AnyFailure,
+    seen: list[Baseline],
 ) -> Baseline:
     """`seen` has what the pool's targets have found so far, and gets this one's."""
-    deadline = time.monotonic() + (settings.patience or _DEFAULT_PATIENCE)
-    tries, differences = 0, []
+    settings = plan.settings
+    deadline = time.monotonic() + (settings.patience or flakiness.PATIENCE_SECONDS)
+    tries, measurements = 0, []
     while True:
         tries += 1
-        built = await oracle.build(original, BuildOptions("original", log=log), only=member)
+        built = await oracle.build(original, BuildOptions(ORIGINAL_STEP, log=log), only=member)
         signature = built.judgement.signature
         if signature and built.judgement.verdict == Verdict.INCONCLUSIVE:
             if is_flag_error(signature):
@@ -125,24 +109,23 @@ async def _until_it_fails(
                     f"{member.target.name} refuses a flag:\n  {signature.text}\nCorrect it, or leave it out."
                 )
             raise _not_the_model(member, signature, built.exit)
-        if found := Baseline.from_build(built, tries):
+        if found := baseline_from(built, tries):
             seen.append(found)
             return found
         is_spent = tries >= _most_tries(seen, settings) or time.monotonic() >= deadline
-        differences.append(built.difference)
-        is_steady = built.difference and differences == [built.difference] * _STEADY_TRIES
-        if tries >= _LEAST_TRIES and (is_spent or (is_steady and not settings.patience)):
+        measurements.append(measurement := built.judgement.measurement)
+        is_steady = measurement and measurements == [measurement] * flakiness.STEADY_MEASUREMENTS
+        if tries >= flakiness.LEAST_FIRST_TRIES and (is_spent or (is_steady and not settings.patience)):
+            if failure.measured and measurement and not settings.expect:
+                raise DoesNotFail(failure.measured.all_clear(counted(tries, "build"), measurement, plan))
             raise _does_not_fail(built, tries, settings)
         if tries == 1 and not seen:
             oracle.runner.progress.notice(_why_again(member, settings))
 
 
 def _why_again(member: Member, settings: Settings) -> str:
-    limit = (
-        "until --patience is spent"
-        if settings.patience
-        else f"up to {_DEFAULT_TRIES} times, within {_DEFAULT_PATIENCE / 60:.0f} minutes"
-    )
+    usual = f"up to {flakiness.USUAL_FIRST_TRIES} times, within {flakiness.PATIENCE_SECONDS / 60:.0f} minutes"
+    limit = "until --patience is spent" if settings.patience else usual
     return (
         f"The first build on {member.target.name} did not fail. Some failures only show now and then, so the "
         f"model is built again, {limit}. To stop after the second build, give --patience 1s."
@@ -152,8 +135,8 @@ def _why_again(member: Member, settings: Settings) -> str:
 def _most_tries(seen: list[Baseline], settings: Settings) -> float:
     """Once another target has failed, its tries tell how rare the failure is."""
     if seen:
-        return repeats_for(1 / seen[0].tries)
-    return math.inf if settings.patience else _DEFAULT_TRIES
+        return flakiness.repeats_for(1 / seen[0].tries)
+    return math.inf if settings.patience else flakiness.USUAL_FIRST_TRIES
 
 
 def _not_the_model(member: Member, signature: Signature, exit: Exit) -> TargetUnusable:
@@ -177,18 +160,6 @@ def _does_not_fail(built: FinishedBuild, tries: int, settings: Settings) -> Does
         return DoesNotFail(
             f"no line matched --expect {settings.expect!r} in {builds}. {instead}"
             "Correct the regex, or leave it out to let trtbisect find the cause."
-        )
-    if built.difference:
-        synthetic = (
-            ""
-            if settings.inputs
-            else "\n  - The inputs were synthetic, which seldom overflow. Give real ones: --inputs FILE"
-        )
-        return DoesNotFail(
-            f"the outputs agree with the reference, in {builds}. {built.difference.text}{synthetic}\n"
-            "  - If that is too much for you: --tolerance X\n"
-            "  - If only some builds are wrong: --patience 1h\n"
-            "  - Give the flags with which it went wrong, after --, as in: -- --fp16"
         )
     fallback = f"\n  - It did log, as routine: {worst.text}" if worst else ""
     return DoesNotFail(

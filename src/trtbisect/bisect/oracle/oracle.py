@@ -5,12 +5,13 @@ from collections.abc import Awaitable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from trtbisect.bisect.config.plan import digest_of
 from trtbisect.bisect.oracle.flakiness import Flakiness
 from trtbisect.bisect.oracle.pool import Member
 from trtbisect.bisect.oracle.runner import BuildOptions, FinishedBuild, Order, Runner
-from trtbisect.bisect.oracle.testcase import TestCase
-from trtbisect.failure import Criterion, Verdict
+from trtbisect.bisect.symptoms.base import Predicate
+from trtbisect.bisect.testcase import TestCase
+from trtbisect.failure import Verdict
+from trtbisect.files import digest_of
 from trtbisect.store.run import BuildRecord
 
 T = TypeVar("T")
@@ -56,16 +57,11 @@ class Answer:
 
 
 class Oracle:
-    """The interestingness test for one failure, with its cache and its repeats.
+    """Puts one predicate to test cases, with a cache of its verdicts and with repeats where it is flaky."""
 
-    Without a criterion, any failure is another failure, or with `expect` the line that matches it.
-    """
-
-    def __init__(
-        self, runner: Runner, criterion: Criterion | None = None, failure: int = 1, expect: str | None = None
-    ) -> None:
+    def __init__(self, runner: Runner, predicate: Predicate, failure: int = 1) -> None:
         self.runner, self.flakiness = runner, Flakiness()
-        self._criterion, self._failure, self._expect = criterion, failure, expect
+        self._predicate, self._failure = predicate, failure
 
     @property
     def width(self) -> int:
@@ -126,8 +122,9 @@ class Oracle:
 
     def key(self, case: TestCase, options: BuildOptions) -> str:
         """Verdicts are stored under it, so what it is made of is part of run.db's format."""
-        criterion = self._criterion and (self._criterion.signature.key, self._criterion.stage)
-        return digest_of([self.runner.conditions, case.key, criterion, options.shortcuts, self._expect])
+        goal, expect = self._predicate.goal, self._predicate.expect
+        looked_for = goal and (goal.signature.key, goal.stage)
+        return digest_of([self.runner.conditions, case.key, looked_for, options.shortcuts, expect])
 
     def _order(self, case: TestCase, options: BuildOptions) -> Order:
-        return Order(case, options, self.key(case, options), self._criterion, self._failure, self._expect)
+        return Order(case, options, self.key(case, options), self._predicate, self._failure)

@@ -2,30 +2,34 @@
 
 import asyncio
 import uuid
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from trtbisect.bisect.accuracy.referee import Referee
-from trtbisect.bisect.config.plan import digest_of
 from trtbisect.bisect.oracle.logfile import LogFile
-from trtbisect.bisect.oracle.outputs import difference_in, judged
 from trtbisect.bisect.oracle.pool import Member, Pool
-from trtbisect.bisect.oracle.testcase import Candidate, Files, SavedCase, TestCase
-from trtbisect.bisect.oracle.timeouts import Timeouts
 from trtbisect.bisect.progress import Progress
+from trtbisect.bisect.symptoms.base import Build, Predicate
+from trtbisect.bisect.testcase import Candidate, TestCase
+from trtbisect.bisect.timeouts import Timeouts
 from trtbisect.errors import TargetAway, TargetUnusable
-from trtbisect.failure import Criterion, Exit, Judgement, LogReader, Verdict, is_flag_error
-from trtbisect.store.accuracy import Difference
+from trtbisect.failure import Exit, Judgement, LogReader, Verdict, is_flag_error
+from trtbisect.files import digest_of
 from trtbisect.store.paths import SCRATCH_PREFIX, WORK
 from trtbisect.store.run import BuildRecord, RunStore
-from trtbisect.targets.base import BuildResult, CannotRun, Request
-from trtbisect.targets.flags.syntax import has
+from trtbisect.targets import flags as trtexec
+from trtbisect.targets.base import BuildResult, CannotRun, Request, Target
 
+CONTROL_STEP = "control"
 TRIES_IF_INCONCLUSIVE = 3
 _MOST_INCONCLUSIVE_IN_A_ROW = 5
-_MOST_SLOWDOWN, _CONTROL_MARGIN = 100, 3
-_BUSY_CPU_SHARE, _IDLE_CPU_SHARE = 0.6, 0.05
+_MOST_SLOWDOWN = 100
+"""A control that takes so many times its usual time, or `_CONTROL_MARGIN` timeouts, will not finish."""
+_CONTROL_MARGIN = 3
+_BUSY_CPU_SHARE = 0.6
+"""A build that gets this share of a processor is not held up by other work."""
+_IDLE_CPU_SHARE = 0.05
+"""One that uses less is waiting, as in a deadlock, and would gain nothing from more time."""
 
 
 @dataclass(frozen=True)
@@ -47,24 +51,33 @@ class Order:
     case: TestCase
     options: BuildOptions
     key: str
-    criterion: Criterion | None
+    predicate: Predicate
     failure: int
-    expect: str | None
 
 
 @dataclass(frozen=True)
 class FinishedBuild:
     record: BuildRecord
-    judgement: Judgement
     reader: LogReader
     result: BuildResult
     log: Path
     """Where it was written. It stays there only until the build is recorded."""
-    difference: Difference | None = None
+
+    @property
+    def judgement(self) -> Judgement:
+        assert self.record.judgement
+        return self.record.judgement
 
     @property
     def exit(self) -> Exit:
         return self.result.exit
+
+    @property
+    def outputs(self) -> Path:
+        return _outputs_beside(self.log)
+
+    def to_judge(self, case: TestCase, again: Callable[[Target | None], Awaitable[Build]]) -> Build:
+        return Build(case, self.exit, self.result.seconds, self.reader, self.log, self.outputs, again)
 
 
 class TargetWentBad(TargetAway):
@@ -95,8 +108,6 @@ class Runner:
     share_timing_cache: bool = False
     other_release: bool = False
     """The failure was found with another TensorRT than the pool has."""
-    referee: Referee | None = None
-    """With `--accuracy`."""
 
     def __post_init__(self) -> None:
         self._inconclusive_in_a_row = 0
@@ -155,7 +166,11 @@ class Runner:
                     self.pool.leave_out(member, error)
 
     async def _build_on(self, member: Member, order: Order) -> FinishedBuild:
-        limit = self.timeouts.limit(order.criterion, order.case.nodes, shortcuts=order.options.shortcuts)
+        limit = self.timeouts.given
+        if self.timeouts.adapts:
+            limit = order.predicate.time_limit(
+                self.timeouts, order.case.nodes, shortcuts=order.options.shortcuts
+            )
         built = await self._run(member, order, limit)
         if limit and built.exit.timed_out:
             slowdown = await self._slowdown(member, built, limit)
@@ -164,90 +179,85 @@ class Runner:
                 self.progress.notice(f"{member.target.name} is busy, so a build gets {limit:.0f} s.")
                 built.log.unlink()
                 built = await self._run(member, order, limit)
-        record = replace(built.record, seconds=built.result.seconds, judgement=built.judgement)
-        record = replace(record, log=self._keep(built.log, record, order.options))
+        record = replace(built.record, log=self._keep(built.log, built.record, order.options))
         self.store.save_build(record)
         member.just_built_with = record.flags if record.verdict == Verdict.BUILT else None
         self.progress.build_ended(built.judgement, record.seconds)
         return replace(built, record=record)
 
     async def _run(self, member: Member, order: Order, limit: float | None) -> FinishedBuild:
-        reader = LogReader(order.expect, order.criterion, self.names | order.case.names, self.other_release)
+        """One build and its judgement, for which the predicate may make further builds."""
+        made: list[FinishedBuild] = []
+
+        async def again(other: Target | None) -> Build:
+            extra = replace(order, key=f"{order.key}/again")
+            made.append(
+                built := await self._start(other or member.target, extra, limit, is_other=bool(other))
+            )
+            self.store.save_build(built.record)
+            return built.to_judge(order.case, again)
+
+        made.append(first := await self._start(member.target, order, limit))
+        try:
+            judgement = await order.predicate.judge(first.to_judge(order.case, again))
+        except BaseException:
+            first.log.unlink()
+            raise
+        finally:
+            for built in made:
+                built.outputs.unlink(missing_ok=True)
+            for built in made[1:]:
+                built.log.unlink()
+        if judgement.measurement:
+            with first.log.open("a", encoding="utf-8", errors="replace") as log:
+                log.write(f"[trtbisect] {judgement.measurement.text}\n")
+        return replace(first, record=replace(first.record, judgement=judgement))
+
+    async def _start(
+        self, target: Target, order: Order, limit: float | None, *, is_other: bool = False
+    ) -> FinishedBuild:
+        """Make one build, and judge it by its log alone. `is_other` is for a target outside the pool."""
+        case, predicate, options = order.case, order.predicate, order.options
+        reader = LogReader(predicate.expect, predicate.goal, self.names | case.names, self.other_release)
         log = LogFile(self.store.folder / WORK / f"{SCRATCH_PREFIX}{uuid.uuid4().hex}.log")
 
         def on_line(line: str) -> bool:
             log.write(line)
-            return (reader.feed(line) and order.options.shortcuts) or reader.gave_up
+            return (reader.feed(line) and options.shortcuts) or reader.gave_up
 
-        outputs, difference = log.path.with_suffix(".npz"), None
         try:
-            with order.case.files() as files:
-                record = self._announce(member, order, files)
-                request = self._request(files, order, on_line, limit)
-                result = await self._build(
-                    member, order, replace(request, outputs=outputs if self._runs(member, order) else None)
+            with case.files() as files:
+                flags = (
+                    trtexec.merge(target.flags, target.translate(files.flags)) if is_other else files.flags
                 )
+                # A build counts from when it begins, also if it is then cancelled.
+                record = BuildRecord(
+                    order.key, order.failure, options.step, target.name, case.nodes, list(flags)
+                )
+                record = replace(record, id=self.store.save_build(record))
+                self.progress.build_began(record.id)
+                request = Request(
+                    model=files.model,
+                    weights=files.weights,
+                    flags=flags,
+                    on_line=on_line,
+                    timeout=limit,
+                    inputs=files.inputs,
+                    infer=True,
+                    share_timing_cache=options.shortcuts and self.share_timing_cache,
+                    digest=files.digest,
+                    outputs=_outputs_beside(log.path),
+                )
+                result = await _build(target, order, predicate.ask(request, files))
             if last_line := reader.last_line(result.exit):
                 log.write(last_line)
-            judgement = reader.judge(result.exit)
-            compares = order.criterion is None or order.criterion.compares_outputs
-            if compares and outputs.exists():
-                difference = await asyncio.to_thread(
-                    difference_in, outputs, order.case, order.criterion, self.referee
-                )
-                judgement = judged(judgement, difference, order.criterion)
-            if difference:
-                log.write(f"[trtbisect] {difference.text}")
-                self.store.save_difference(record.id, difference)
+            record = replace(record, seconds=result.seconds, judgement=reader.judge(result.exit))
         except BaseException:
             log.path.unlink()
             raise
         finally:
             log.close()
-            outputs.unlink(missing_ok=True)
-        return FinishedBuild(record, judgement, reader, result, log.path, difference)
-
-    def _runs(self, member: Member, order: Order) -> bool:
-        """Whether to run the engine on the case's inputs. Under `--accuracy`, a check command always does."""
-        if order.criterion and order.criterion.compares_outputs:
-            return True
-        needs_it = order.criterion is None or order.criterion.stage == "inference"
-        is_check = member.environment.builder == "check"
-        if self.referee is None and isinstance(order.case, SavedCase):  # A crash on a bundle's inputs.
-            files = order.case.on_disk
-            return needs_it and not is_check and bool(files.inputs) and not has(files.flags, "--loadInputs")
-        return self.referee is not None and (needs_it or is_check)
-
-    async def _build(self, member: Member, order: Order, request: Request) -> BuildResult:
-        try:
-            return await member.target.build(request)
-        except CannotRun as error:
-            if not isinstance(order.case, Candidate) or order.criterion is None:
-                raise
-            return BuildResult(Exit(trouble=str(error), lasting=True), 0.0)
-
-    def _announce(self, member: Member, order: Order, files: Files) -> BuildRecord:
-        """A build counts from when it begins, also if it is then cancelled."""
-        step, target = order.options.step, member.target.name
-        record = BuildRecord(order.key, order.failure, step, target, order.case.nodes, list(files.flags))
-        record = replace(record, id=self.store.save_build(record))
-        self.progress.build_began(record.id)
-        return record
-
-    def _request(
-        self, files: Files, order: Order, on_line: Callable[[str], bool], limit: float | None
-    ) -> Request:
-        return Request(
-            model=files.model,
-            weights=files.weights,
-            flags=files.flags,
-            on_line=on_line,
-            timeout=limit,
-            inputs=files.inputs,
-            infer=order.criterion is None or order.criterion.stage == "inference",
-            share_timing_cache=order.options.shortcuts and self.share_timing_cache,
-            digest=files.digest,
-        )
+        return FinishedBuild(record, reader, result, log.path)
 
     async def _slowdown(self, member: Member, built: FinishedBuild, limit: float) -> float:
         """How much slower than usual a target was during a build that timed out. 1 if it was not."""
@@ -259,7 +269,7 @@ class Runner:
             return 1
         as_large = [each for each in self._controls if each[0].case.nodes >= built.record.nodes]
         order, usual = (as_large or self._controls[:1])[-1]
-        order = replace(order, options=replace(order.options, step="control"))
+        order = replace(order, options=replace(order.options, step=CONTROL_STEP))
         patience = min(_MOST_SLOWDOWN * usual, _CONTROL_MARGIN * max(limit, self.timeouts.given or 0))
         # The control may have a flaky hang itself, so it gets a second chance.
         for _ in range(2):
@@ -278,18 +288,31 @@ class Runner:
         One that reproduces stays in scratch, to become the log of the best so far.
         """
         signature = build.signature
-        place = None
+        path = None
         if options.log and options.log_if in (None, build.verdict):
-            place = options.log
+            path = options.log
         elif options.is_union:
-            place = None
+            path = None
         elif build.verdict == Verdict.REPRODUCED:
-            place = log
+            path = log
         elif signature and build.verdict == Verdict.OTHER:
-            place = self.store.folder / "logs" / f"other-{digest_of(signature.key)[:8]}.log"
-            place = None if place.exists() else place
-        if place is None:
+            path = self.store.folder / "logs" / f"other-{digest_of(signature.key)[:8]}.log"
+            path = None if path.exists() else path
+        if path is None:
             log.unlink()
             return None
-        place.parent.mkdir(parents=True, exist_ok=True)
-        return str(log.replace(place).relative_to(self.store.folder))
+        self.store.files.move_in(log, path)
+        return str(path.relative_to(self.store.folder))
+
+
+async def _build(target: Target, order: Order, request: Request) -> BuildResult:
+    try:
+        return await target.build(request)
+    except CannotRun as error:
+        if not isinstance(order.case, Candidate) or order.predicate.goal is None:
+            raise
+        return BuildResult(Exit(trouble=str(error), lasting=True), 0.0)
+
+
+def _outputs_beside(log: Path) -> Path:
+    return log.with_suffix(".npz")

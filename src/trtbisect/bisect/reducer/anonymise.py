@@ -2,18 +2,16 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from trtbisect.bisect.config.plan import Plan
-from trtbisect.bisect.oracle.oracle import Oracle
-from trtbisect.bisect.oracle.runner import BuildOptions
-from trtbisect.bisect.oracle.testcase import Candidate
+from trtbisect.bisect.reducer.own_inputs import Reproduces
 from trtbisect.graph.edits.apply import apply_edits
 from trtbisect.graph.edits.draft import Edit
 from trtbisect.graph.graph import Graph
 from trtbisect.graph.io.model_file import COPY_NAME
 from trtbisect.graph.privacy import anonymise
+from trtbisect.graph.privacy.inputs import own_feeds
 from trtbisect.graph.privacy.operators import is_public
 from trtbisect.graph.privacy.proprietary import own_weights, public_texts
 from trtbisect.graph.proto.fill_values import Filling
@@ -21,11 +19,8 @@ from trtbisect.graph.proto.walk import every_node
 from trtbisect.reports.model.protos import texts
 from trtbisect.targets import flags as trtexec
 
-ANONYMOUS_LOG = "logs/anonymous.log"
-"""Only ever written by the build of an anonymous model, unlike the log of the best so far."""
 _FILLINGS: tuple[Filling, ...] = ("steps", "ones", "zeros")
 """Steps first: they are the least likely to be folded away."""
-_OPTIONS = BuildOptions("anonymise", shortcuts=True)
 _MOST_WEIGHTS_SINGLY = 8
 _MOST_BYTES = 256 << 20
 """Filled weights are held in the model itself."""
@@ -36,37 +31,30 @@ class NeedsTheUsers(Exception):
 
 
 class Anonymiser:
-    def __init__(self, plan: Plan, oracle: Oracle, graph: Graph) -> None:
-        self._plan, self._oracle, self._graph = plan, oracle, graph
+    """For a graph whose inputs have been replaced already, as far as they can be."""
+
+    def __init__(self, plan: Plan, graph: Graph, reproduces: Reproduces) -> None:
+        self._plan, self._graph, self._reproduces = plan, graph, reproduces
 
     async def run(self) -> Graph:
         """Raises NeedsTheUsers."""
         await self._hide_all()
-        return (
-            self._graph
-            if self._plan.reads_values
-            else await asyncio.to_thread(_without_fed_data, self._graph)
-        )
+        return self._graph
 
     async def _hide_all(self) -> None:
         """Try everything at once, which costs one build, and else part by part."""
         graph = self._graph
         if graph.file_size > _MOST_BYTES:
             raise NeedsTheUsers(f"the model is still too large to anonymise ({graph.file_size >> 20:,} MiB)")
-        inputs = [anonymise.HideInputs()] if self._plan.reads_values else []
+        if self._plan.reads_values and own_feeds(graph):
+            raise NeedsTheUsers("the failure needs input values that come from your data or your weights")
         files = anonymise.HideFlags(frozenset(filter(_reads_own_file, self._plan.flags)))
         if await self._take(
-            anonymise.HideWeights(_FILLINGS[0]),
-            *inputs,
-            files,
-            anonymise.HideOperators(),
-            anonymise.HideNames(),
+            anonymise.HideWeights(_FILLINGS[0]), files, anonymise.HideOperators(), anonymise.HideNames()
         ):
             return
         if not await self._hide_weights():
             raise NeedsTheUsers(f"the failure needs the values of {self._weights_left()}")
-        if not await self._take(*inputs):
-            raise NeedsTheUsers("the failure needs input values that come from your data or your weights")
         if not await self._take(files):
             names = " and ".join(sorted({flag.partition("=")[0] for flag in files.flags}))
             raise NeedsTheUsers(f"the failure needs your own file, given with {names}")
@@ -102,8 +90,8 @@ class Anonymiser:
         after = await asyncio.to_thread(_valid_after, before, edits)
         if after is None:
             return False
-        is_same = (after.content, after.flags, after.feeds) == (before.content, before.flags, before.feeds)
-        if is_same or await self._oracle.reproduces(Candidate(self._plan, after), _OPTIONS):
+        is_same = (after.content, after.flags) == (before.content, before.flags)
+        if is_same or await self._reproduces(after):
             self._graph = after
         return self._graph is after
 
@@ -114,14 +102,6 @@ def _valid_after(graph: Graph, edits: Sequence[Edit]) -> Graph | None:
     for edit in edits:
         edited = edited and apply_edits(edited, [edit])
     return None if edited is None or edited.validity_lost_from(graph) else edited
-
-
-def _without_fed_data(graph: Graph) -> Graph:
-    """Where no build reads the inputs, a constant in `passing.onnx` could still be computed from them."""
-    if not any(feed.load and not feed.is_shape for feed in graph.feeds.values()):
-        return graph
-    feeds = {name: feed if feed.is_shape else replace(feed, load=None) for name, feed in graph.feeds.items()}
-    return replace(graph, feeds=feeds, inherited_info=None)
 
 
 def _reads_own_file(flag: str) -> bool:

@@ -1,25 +1,30 @@
-"""Saves a result, and rebuilds it from those very files, on a target that has just been seen to work."""
+"""Makes a result fit to share, saves it, and rebuilds it from those very files on a target that works."""
 
 import asyncio
-import math
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import NamedTuple
 
-from trtbisect.bisect.accuracy.findings import describe, write_expected
 from trtbisect.bisect.context import Context
+from trtbisect.bisect.oracle.flakiness import is_confirmed, rebuilds_needed
 from trtbisect.bisect.oracle.oracle import Answer, Oracle, all_of
 from trtbisect.bisect.oracle.runner import BuildOptions
-from trtbisect.bisect.oracle.testcase import Candidate
-from trtbisect.bisect.oracle.witness import Witness
-from trtbisect.bisect.reducer.anonymise import ANONYMOUS_LOG, Anonymiser, NeedsTheUsers, secrets_of
-from trtbisect.bisect.reducer.best import BestSoFar, is_confirmed
+from trtbisect.bisect.reducer.anonymise import Anonymiser, NeedsTheUsers, secrets_of
+from trtbisect.bisect.reducer.best import BestSoFar
 from trtbisect.bisect.reducer.operations import operations_of
-from trtbisect.failure import Verdict
+from trtbisect.bisect.reducer.own_inputs import without_own_inputs
+from trtbisect.bisect.symptoms.base import Reproducer, Symptom
+from trtbisect.bisect.testcase import Candidate, SavedCase, Threshold
+from trtbisect.bisect.trust.witness import Witness
+from trtbisect.failure import Measurement, Verdict
 from trtbisect.graph.graph import Graph
+from trtbisect.graph.privacy.inputs import own_feeds
 from trtbisect.graph.soundness import validate_fairly
 from trtbisect.store.findings import Fault
-from trtbisect.store.paths import EXPECTED, MINIMAL_LOG
+from trtbisect.store.paths import ANONYMOUS_LOG, MINIMAL_LOG
 from trtbisect.store.run import BuildRecord
+from trtbisect.store.state import FLAGS_SUFFICE
 
-_FLAKY_REBUILDS, _REBUILDS_FOR_A_HIT = 20, 8
 _ANY_MODEL = Fault(
     kind="flags",
     headline="The flags cause it, whatever the model",
@@ -28,94 +33,122 @@ _ANY_MODEL = Fault(
 )
 
 
-class Confirmation:
-    def __init__(self, context: Context, oracle: Oracle, files: BestSoFar) -> None:
-        self.oracle, self.files, self.witness = oracle, files, Witness(oracle)
-        self.graph: Graph | None = None
-        """What was last saved: the graph that was given, or with `--private` its anonymous twin."""
-        self.real: Graph | None = None
-        """For a wrong output: the nodes of the result, with the values of the user's model."""
-        self._context, self._recorder = context, files.recorder
+class Unsimplified(NamedTuple):
+    """A result as the first stage of its reduction left it, and how it measured then."""
 
-    async def run(self, graph: Graph, rebuilds: int, *, measure: bool = True) -> Answer:
-        """With `measure`, a flaky failure is rebuilt often enough to give its rate."""
-        plan, oracle, recorder = self._context.plan, self.oracle, self._recorder
-        self.graph, withheld, secrets = await self._anonymised(graph)
-        saved = self.files.settle(self.graph, withheld)
-        validation = await asyncio.to_thread(validate_fairly, self.graph, plan.has_real_inputs)
-        operations = await asyncio.to_thread(operations_of, self.graph)
-        recorder.update_minimal(validity=recorder.validity(validation), operations=operations)
+    graph: Graph
+    measurement: Measurement | None
+
+
+class Confirmation:
+    def __init__(
+        self, context: Context, symptom: Symptom, oracle: Oracle, witness: Witness, on_disk: BestSoFar
+    ) -> None:
+        self.saved: Graph | None = None
+        """What was last saved."""
+        self._context, self._symptom, self._oracle, self._witness = context, symptom, oracle, witness
+        self._on_disk, self._recorder = on_disk, on_disk.recorder
+        self._matches: list[int] = []
+        """The builds that showed the failure to outlast a change for privacy's sake."""
+
+    async def run(
+        self, best: Graph, unsimplified: Unsimplified, rebuilds: int, *, find_rate: bool = True
+    ) -> Answer:
+        """With `find_rate`, a flaky failure is rebuilt often enough to give its rate."""
+        findings, self._matches = self._recorder.findings, []
+        graph, has_tried_inputs = await self._without_inputs(best, unsimplified.measurement)
+        graph, withheld = await self._anonymised(graph)
+        case = await self._save(graph, has_tried_inputs=has_tried_inputs)
+        findings.withheld = withheld or findings.withheld
+        is_anonymous = findings.private and not withheld
         self._context.progress.step_began("confirm")
-        log = MINIMAL_LOG if secrets is None else ANONYMOUS_LOG
-        options = BuildOptions("confirm", log=self.files.folder / log, log_if=Verdict.REPRODUCED)
-        # A success between the match that accepted a result and its rebuilds: no one bad spell explains both.
-        if not oracle.cached(saved, options):
-            await self.witness.require(Candidate(plan, self.graph))
-            self._context.store.set(f"any model/{saved.key}", self.witness.blames_flags)
-        recorder.update(fault=_ANY_MODEL if self._context.store.get(f"any model/{saved.key}") else None)
-        answer = Answer(saved.key, [])
-        width = 1 if plan.settings.check else oracle.width  # A check may write beside its {model}.
-        ready: list[BuildRecord] = []
-        while (missing := (self._needed(answer, rebuilds) if measure else rebuilds) - len(answer.builds)) > 0:
-            numbers = range(answer.tries, answer.tries + min(missing, width))
-            ready = ready or await all_of(oracle.attempt(saved, options, number) for number in numbers)
-            answer.builds.append(ready.pop(0))
-            kept = log if (self.files.folder / log).exists() else None
-            recorder.update_minimal(hits=answer.hits, tries=answer.tries, log=kept)
+        log = ANONYMOUS_LOG if is_anonymous else MINIMAL_LOG
+        options = BuildOptions("confirm", log=self._recorder.folder / log, log_if=Verdict.REPRODUCED)
+        await self._hear_witness(graph, case, options)
+        answer = Answer(case.key, [])
+        async for build in self._rebuild(case, options, answer, rebuilds, find_rate=find_rate):
+            findings.minimal.hits, findings.minimal.tries = answer.hits, answer.tries
+            findings.minimal.log = log if (self._recorder.folder / log).exists() else None
             if answer.reproduced:
-                recorder.ends_as(answer.last)
-                self._record_timeout(answer.last)
-                await self._record_accuracy(self.graph, answer)
-                if secrets is not None:
-                    recorder.publish(self.graph, secrets)
+                self._recorder.ends_as(build)
+            if answer.reproduced and answer.hits == 1:
+                await self._describe(graph, None if findings.private else unsimplified.graph, build)
+                if is_anonymous:
+                    self._recorder.publish(graph, await asyncio.to_thread(secrets_of, self._context.plan))
         if is_confirmed(answer):
-            oracle.learn(answer)
-        recorder.save()
+            self._oracle.learn(answer)
+        else:  # One of them may have been the glitch.
+            self._context.store.retract(self._matches)
+        self._recorder.save()
         return answer
 
-    def _needed(self, answer: Answer, rebuilds: int) -> int:
-        repeats = self.oracle.flakiness.repeats
-        if answer.hits == answer.tries and repeats == 1:
-            return rebuilds
-        if answer.hits == 1:
-            return 2 * max(_FLAKY_REBUILDS, repeats)
-        return _FLAKY_REBUILDS if answer.hits else max(_REBUILDS_FOR_A_HIT, 2 * repeats)
+    async def _without_inputs(self, graph: Graph, measurement: Measurement | None) -> tuple[Graph, bool]:
+        """And whether other values were tried."""
+        why_inherent = await asyncio.to_thread(self._symptom.why_inherent)
+        if why_inherent or not self._recorder.is_reported:
+            return graph, False
+        threshold = self._symptom.threshold_for_other_values(measurement)
+        reproduces = partial(self._reproduces, step="other_inputs", threshold=threshold)
+        return await without_own_inputs(self._context, graph, reproduces), True
 
-    async def _anonymised(self, graph: Graph) -> tuple[Graph, str | None, list[str] | None]:
-        """With `--private`, the anonymous twin and the user's secrets, or else why there is none."""
+    async def _anonymised(self, graph: Graph) -> tuple[Graph, str | None]:
+        """With `--private`, the anonymous twin, or else the graph itself and why there is none."""
         if not self._recorder.findings.private:
-            return graph, None, None
-        plan = self._context.plan
-        self._context.progress.step_began("anonymise")
+            return graph, None
         try:
-            return (
-                await Anonymiser(plan, self.oracle, graph).run(),
-                None,
-                await asyncio.to_thread(secrets_of, plan),
-            )
+            return await Anonymiser(
+                self._context.plan, graph, partial(self._reproduces, step="anonymise")
+            ).run(), None
         except NeedsTheUsers as needs:
-            return graph, str(needs), None
+            return graph, str(needs)
 
-    async def _record_accuracy(self, graph: Graph, rebuilds: Answer) -> None:
-        context, recorder, referee = self._context, self._recorder, self._context.runner.referee
-        if rebuilds.hits > 1 or not referee or not (found := context.store.difference(rebuilds.last.id)):
-            return
-        if await asyncio.to_thread(write_expected, referee, graph, self.files.folder / EXPECTED):
-            recorder.update_minimal(files=[*recorder.findings.minimal.files, EXPECTED])
-        # What the real values are is as private as they are.
-        real = None if recorder.findings.private else self.real
-        accuracy, fault = await asyncio.to_thread(describe, referee, graph, found, real, context.plan)
-        recorder.update(accuracy=accuracy, fault=recorder.findings.fault or fault)
+    async def _reproduces(self, graph: Graph, step: str, threshold: Threshold = ()) -> bool:
+        self._context.progress.step_began(step)
+        case = Candidate(self._context.plan, graph, threshold)
+        answer = await self._oracle.test(case, BuildOptions(step, shortcuts=True))
+        self._oracle.learn(answer)
+        if answer.reproduced:
+            self._matches.append(answer.last.id)
+        return answer.reproduced
 
-    def _record_timeout(self, hit: BuildRecord) -> None:
-        """`repro.sh` must wait as long as the build that confirmed a hang did."""
-        if not hit.timed_out:
-            return
-        timeouts, given = self._context.runner.timeouts, self._recorder.findings.minimal.timeout
-        if given and hit.seconds > given * 1.1 + 0.5:  # Stopping a build takes a moment too.
-            self._recorder.update_minimal(timeout=math.ceil(hit.seconds))
-        if timeouts.is_tight(hit.seconds):
-            self._recorder.note(
-                "Healthy builds took over half the time after which this one was stopped, so it may only be "
-                "slow. Run again with a longer timeout."
-            )
+    async def _save(self, graph: Graph, *, has_tried_inputs: bool) -> SavedCase:
+        self.saved, case = graph, self._on_disk.settle(graph)
+        minimal = self._recorder.findings.minimal
+        minimal.needs_own_inputs = has_tried_inputs and bool(minimal.own_inputs)
+        is_real = self._context.plan.has_real_inputs and bool(own_feeds(graph))
+        validation = await asyncio.to_thread(validate_fairly, graph, is_real)
+        minimal.validity = self._recorder.validity(validation)
+        minimal.operations = await asyncio.to_thread(operations_of, graph)
+        return case
+
+    async def _hear_witness(self, graph: Graph, case: SavedCase, options: BuildOptions) -> None:
+        """A success between the match that accepted a result and its rebuilds: no bad spell explains both."""
+        store, key = self._context.store, FLAGS_SUFFICE.of(case.key)
+        if not self._oracle.cached(case, options):
+            await self._witness.require(Candidate(self._context.plan, graph))
+            store.set(key, self._witness.blames_flags)
+        self._recorder.findings.fault = _ANY_MODEL if store.get(key) else None
+
+    async def _rebuild(
+        self, case: SavedCase, options: BuildOptions, answer: Answer, planned: int, *, find_rate: bool
+    ) -> AsyncIterator[BuildRecord]:
+        """Each rebuild, once it has been added to `answer`. Idle slots make the next ones meanwhile."""
+        oracle = self._oracle
+        width = (
+            1 if self._context.plan.settings.check else oracle.width
+        )  # A check may write beside its {model}.
+        ready: list[BuildRecord] = []
+        while True:
+            needed = rebuilds_needed(answer, planned, oracle.flakiness) if find_rate else planned
+            if (missing := needed - len(answer.builds)) <= 0:
+                return
+            numbers = range(answer.tries, answer.tries + min(missing, width))
+            ready = ready or await all_of(oracle.attempt(case, options, number) for number in numbers)
+            answer.builds.append(ready.pop(0))
+            yield answer.last
+
+    async def _describe(self, graph: Graph, unsimplified: Graph | None, build: BuildRecord) -> None:
+        reproducer = Reproducer(graph, unsimplified, build, self._context.runner.timeouts)
+        self._recorder.describe(
+            await asyncio.to_thread(self._symptom.describe, reproducer, self._context.plan)
+        )

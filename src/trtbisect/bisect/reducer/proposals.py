@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from trtbisect.bisect.oracle.testcase import Candidate
 from trtbisect.bisect.reducer.ddmin import Cursor, batches, one_by_one
+from trtbisect.bisect.testcase import Candidate
 from trtbisect.errors import BadInput
 from trtbisect.graph.edits.apply import apply_edits
 from trtbisect.graph.edits.cosmetics import ShortenNames
@@ -18,8 +18,8 @@ from trtbisect.strategies.step import Step
 _MOST_NODES_TO_RENAME = 24
 
 
-class Place(NamedTuple):
-    """In a schedule."""
+class Bookmark(NamedTuple):
+    """How far a schedule has come."""
 
     phase: int
     step: int
@@ -39,7 +39,7 @@ class Proposal:
     edits: tuple[Edit, ...]
     parent: Graph
     candidate: Candidate
-    place: Place
+    bookmark: Bookmark
     """From where to go on if it is accepted."""
 
     @cached_property
@@ -109,35 +109,35 @@ class Stream:
             raise stream._error
 
 
-def stream_of(phases: Sequence[Phase], parent: Candidate, place: Place | None = None) -> Stream:
-    return Stream(_items(phases, parent, place))
+def stream_of(phases: Sequence[Phase], parent: Candidate, bookmark: Bookmark | None = None) -> Stream:
+    return Stream(_items(phases, parent, bookmark))
 
 
-def _items(phases: Sequence[Phase], parent: Candidate, start: Place | None) -> Iterator[Proposal | Note]:
+def _items(phases: Sequence[Phase], parent: Candidate, start: Bookmark | None) -> Iterator[Proposal | Note]:
     taken = set()
-    for place in _places(phases, start):
-        phase = phases[place.phase]
-        step = phase.steps[place.step]
+    for bookmark in _bookmarks(phases, start):
+        phase = phases[bookmark.phase]
+        step = phase.steps[bookmark.step]
         if parent.nodes < phase.least_nodes:
             continue
         if phase.repeat or (step.name, phase.least_gain) not in taken:
             taken.add((step.name, phase.least_gain))
             yield Note(step.name)
-            yield from _proposals(step, parent, place, phase.least_gain)
+            yield from _proposals(step, parent, bookmark, phase.least_gain)
 
 
-def _places(phases: Sequence[Phase], start: Place | None) -> Iterator[Place]:
+def _bookmarks(phases: Sequence[Phase], start: Bookmark | None) -> Iterator[Bookmark]:
     """A phase that repeats goes all the way round from its last gain."""
     if start:
         yield start
         count = len(phases[start.phase].steps)
         end = start.step + 1 + count if phases[start.phase].repeat else count
-        yield from (Place(start.phase, step % count, Cursor()) for step in range(start.step + 1, end))
+        yield from (Bookmark(start.phase, step % count, Cursor()) for step in range(start.step + 1, end))
     for phase in range(start.phase + 1 if start else 0, len(phases)):
-        yield from (Place(phase, step, Cursor()) for step in range(len(phases[phase].steps)))
+        yield from (Bookmark(phase, step, Cursor()) for step in range(len(phases[phase].steps)))
 
 
-def _proposals(step: Step, parent: Candidate, place: Place, least_gain: float) -> Iterator[Proposal]:
+def _proposals(step: Step, parent: Candidate, bookmark: Bookmark, least_gain: float) -> Iterator[Proposal]:
     graph, seen = parent.graph, set()
     try:
         edits = step.propose(graph)
@@ -145,7 +145,7 @@ def _proposals(step: Step, parent: Candidate, place: Place, least_gain: float) -
         if step.is_built_in:
             raise
         raise BadInput(f"the pass {step.name} raised {error!r}. Correct it, then resume the run.") from None
-    for batch, after in (one_by_one if step.is_singly else batches)(edits, place.cursor):
+    for batch, after in (one_by_one if step.is_singly else batches)(edits, bookmark.cursor):
         if not step.is_singly and len(batch) < least_gain * len(edits):
             if max(map(len, after.round)) < least_gain * len(edits):
                 return
@@ -157,4 +157,4 @@ def _proposals(step: Step, parent: Candidate, place: Place, least_gain: float) -
         gains = not least_gain or edited.node_count <= (1 - least_gain) * graph.node_count
         if gains and candidate.key not in seen:
             seen.add(candidate.key)
-            yield Proposal(step, tuple(batch), graph, candidate, place._replace(cursor=after))
+            yield Proposal(step, tuple(batch), graph, candidate, bookmark._replace(cursor=after))

@@ -4,22 +4,29 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from trtbisect.bisect.oracle.testcase import Candidate
-from trtbisect.bisect.reducer.experience import Experience
+from trtbisect.bisect.reducer.history import History
 from trtbisect.bisect.reducer.proposals import Note, Proposal, Stream, stream_of
+from trtbisect.bisect.testcase import Candidate
 from trtbisect.failure import Verdict
 from trtbisect.graph.edits.union import disjoint_union
 from trtbisect.strategies.schedule import Phase
 
-_MOST_MEMBERS, _MOST_MEMBER_NODES, _MOST_NODES, _MOST_ELEMENTS = 24, 24, 96, 1 << 26
+_MOST_MEMBERS = 24
+"""Of a union. One that fails is halved, which then takes at most five builds."""
+_MOST_MEMBER_NODES = 24
+_MOST_NODES = 96
+"""Up to about this size, a build is mostly the start of the builder."""
+_MOST_ELEMENTS = 1 << 26
+"""Of a union's inputs and constants, which keeps it within a board's memory."""
 _MOST_RISK = 0.5
+"""A union grows until it is as likely to fail as to build, which is when its verdict tells most."""
 _LONGEST_LEAP = 16
 
-Unions = Literal["off", "untested", "on", "kindred"]
+Unions = Literal["off", "untested", "on", "one-node-short"]
 """A union of graphs that builds only clears them if the failure is seen to survive in a union.
 
-If one fails as none of its members does, each may have brought a part of the fault. Kindred members cannot,
-as all lack one and the same node.
+If one fails as none of its members does, each may have brought a part of the fault. From then on, all the
+members of a union must be short of one and the same node, so that they cannot make up the whole fault.
 """
 
 
@@ -44,7 +51,7 @@ class State:
     infers: bool
     """Skip what earlier verdicts speak against, and leap over what is likely to be accepted."""
     unions: Unions
-    experience: Experience = field(default_factory=Experience)
+    history: History = field(default_factory=History)
     suspects: int = 0
     """So many of the next proposals were in a union that did not build."""
     has_culprit: bool = False
@@ -71,7 +78,7 @@ class State:
             if members and not self._has_room(members, proposal, risk):
                 break
             members, notes, rest = [*members, proposal], [*notes, *passed], after
-            risk += self.experience.risk(proposal)
+            risk += self.history.risk(proposal)
             if not self._can_join(proposal) or (risk > _MOST_RISK and not self.suspects):
                 break
         if not members:
@@ -99,19 +106,19 @@ class State:
         if verdict == Verdict.REPRODUCED:
             return self._accept(question.proposals[-1])
         if question.kind == "leap":
-            experience = self.experience.after(question.proposals[-1:], verdict)
+            history = self.history.after(question.proposals[-1:], verdict)
             if len({proposal.step.name for proposal in question.proposals}) > 1:
-                return replace(self, experience=experience, leaps_far=False)
-            return replace(self, experience=experience, fell_short=question.proposals[0].step.name)
+                return replace(self, history=history, leaps_far=False)
+            return replace(self, history=history, fell_short=question.proposals[0].step.name)
         assert question.rest
         count, is_built = len(question.proposals), verdict == Verdict.BUILT
         unions = self.unions
         if is_built and self.suspects == count:  # The members of a union affect each other.
-            unions = "kindred" if self.has_culprit and unions != "kindred" else "off"
+            unions = "one-node-short" if self.has_culprit and unions != "one-node-short" else "off"
         return replace(
             self,
             stream=question.rest,
-            experience=self.experience.after(question.proposals, verdict),
+            history=self.history.after(question.proposals, verdict),
             suspects=max(0, self.suspects - count) if is_built else 0,
             unions=unions,
         )
@@ -126,15 +133,15 @@ class State:
         return replace(
             self,
             best=proposal.candidate,
-            stream=stream_of(self.phases, proposal.candidate, proposal.place),
-            experience=self.experience.after([proposal], Verdict.REPRODUCED),
+            stream=stream_of(self.phases, proposal.candidate, proposal.bookmark),
+            history=self.history.after([proposal], Verdict.REPRODUCED),
             suspects=0,
         )
 
     def _ahead(self, within: str | None = None) -> Iterator[tuple[list[Note], Proposal | None, Stream]]:
         """Each proposal that is worth a build, with the notes before it. Last, the notes that remain."""
         notes: list[Note] = []
-        is_known = self.experience.rules_out if self.infers else self.experience.has_rejected
+        is_known = self.history.rules_out if self.infers else self.history.has_rejected
         for item, rest in self.stream.read():
             if isinstance(item, Note):
                 if within and item.step != within:
@@ -151,10 +158,10 @@ class State:
 
     def _can_join(self, proposal: Proposal) -> bool:
         """Only near the end is a build mostly the start of the builder."""
-        graph, phase = proposal.candidate.graph, self.phases[proposal.place.phase]
+        graph, phase = proposal.candidate.graph, self.phases[proposal.bookmark.phase]
         return (
             self.unions != "off"
-            and (self.experience.second_look or (phase.repeat and not phase.least_gain))
+            and (self.history.is_later_round or (phase.repeat and not phase.least_gain))
             and proposal.removes_nodes
             and graph.node_count <= _MOST_MEMBER_NODES
             and self.best.nodes <= _MOST_NODES // 2
@@ -166,9 +173,9 @@ class State:
             return len(members) < self.suspects // 2
         return (
             self._can_join(proposal)
-            and risk + self.experience.risk(proposal) <= _MOST_RISK
+            and risk + self.history.risk(proposal) <= _MOST_RISK
             and fits_in_a_union([each.candidate for each in (*members, proposal)])
-            and (self.unions != "kindred" or self._all_lack_a_node([*members, proposal]))
+            and (self.unions != "one-node-short" or self._all_lack_a_node([*members, proposal]))
         )
 
     def _all_lack_a_node(self, members: list[Proposal]) -> bool:

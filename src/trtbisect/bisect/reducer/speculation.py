@@ -12,6 +12,7 @@ from trtbisect.bisect.reducer.questions import Question, State
 from trtbisect.failure import Verdict
 
 _FARTHEST = 64
+"""States that are looked at for work to do ahead. Beyond that, a guess is too unlikely to pay."""
 
 
 class Position:

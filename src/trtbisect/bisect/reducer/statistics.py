@@ -9,9 +9,11 @@ class Statistics:
         self._store, self._failure = store, failure
         self._records: dict[str, PassRecord] = {}
 
-    def invalid(self, step: str, reason: str) -> None:
+    def taken(self, step: str, invalid: str | None = None) -> None:
+        """`invalid` is why a candidate of the step was not built."""
         record = self._record(step)
-        record.invalid, record.invalid_example = record.invalid + 1, record.invalid_example or reason
+        if invalid:
+            record.invalid, record.invalid_example = record.invalid + 1, record.invalid_example or invalid
 
     def accepted(self, step: str, before: Graph, after: Graph) -> None:
         record = self._record(step)
@@ -19,8 +21,8 @@ class Statistics:
         record.nodes_removed += before.node_count - after.node_count
         record.bytes_removed += before.file_size - after.file_size
 
-    def save(self, step: str) -> None:
-        self._store.save_pass(self._record(step), self._failure)
+    def save(self) -> None:
+        self._store.save_passes(self._records.values(), self._failure)
 
     def _record(self, step: str) -> PassRecord:
         return self._records.setdefault(step, PassRecord(step))

@@ -10,7 +10,7 @@ from trtbisect.bisect.releases.run_folder import NoFullModel, run_at
 from trtbisect.bisect.releases.subject import Subject, subject_in
 from trtbisect.bisect.releases.survey import Survey
 from trtbisect.errors import BadInput
-from trtbisect.failure import Criterion
+from trtbisect.store.findings import Words
 from trtbisect.store.paths import WORK
 from trtbisect.store.releases import History
 from trtbisect.store.run import scratch_store
@@ -30,10 +30,11 @@ class Question:
 
 @dataclass(frozen=True)
 class Result:
-    goal: Criterion
+    words: Words
     history: History
     is_recorded: bool
     """The reports of the run now hold it."""
+    moved_aside: dict[Path, Path]
 
 
 def find_releases(question: Question, say: Callable[[str], None]) -> Result:
@@ -42,26 +43,29 @@ def find_releases(question: Question, say: Callable[[str], None]) -> Result:
         CheckBuilder(check, Path.cwd())  # Refuses a command without {model}, before any install.
     with (
         run_at(question.path) as run,
-        subject_in(question.path, plugins, timeout) as subject,
+        subject_in(question.path, check, plugins, timeout) as subject,
         scratch_store() as store,
     ):
-        say(f"Looking for: {clipped(subject.goal.signature.text, 300)}")
+        say(f"Looking for: {clipped(subject.symptom.goal.signature.text, 300)}")
         if subject.origin.builder == "check" and not check:
             say("It was found with a command, which is not run: give yours with --check to build that way.")
         offered = asyncio.run(_offers(question, subject, run.findings.platform.target if run else "", say))
         full, unconfirmed = None, "a bundle does not hold it"
         try:
             if run:
-                full, unconfirmed = run.full_model(store.folder / WORK, check, plugins, timeout), ""
+                full, unconfirmed = run.full_model(subject, store.folder / WORK, check, plugins, timeout), ""
         except NoFullModel as reason:
             unconfirmed = str(reason)
         survey = Survey(subject, full, offered, check, store, say)
         history = asyncio.run(survey.run()).model_copy(update={"unconfirmed": unconfirmed})
+        is_recorded = False
         # What was tried in vain must not take the place of an earlier answer.
         if run and (history.failing or (history.decided and not run.findings.releases)):
             run.record(history, survey.met)
-            return Result(subject.goal, history, is_recorded=True)
-        return Result(subject.goal, history, is_recorded=False)
+            is_recorded = True
+        return Result(
+            subject.symptom.words, history, is_recorded, run.store.files.moved_aside() if run else {}
+        )
 
 
 async def _offers(

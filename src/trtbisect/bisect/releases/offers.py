@@ -111,11 +111,11 @@ async def of_targets(names: Sequence[str], origin: Origin, say: Say) -> list[Off
     return sorted(offers, key=lambda offer: numbers_of(offer.tensorrt))
 
 
-def place_of(tensorrt: str, offers: Sequence[Offer]) -> int | None:
+def index_of(tensorrt: str, offers: Sequence[Offer]) -> int | None:
     """Of the offer that is this release. A wheel may be called 10.3.0 where a board says 10.3.0.30."""
     wanted = numbers_of(tensorrt)
-    for place, offer in reversed(list(enumerate(offers))):
+    for index, offer in reversed(list(enumerate(offers))):
         numbers = numbers_of(offer.tensorrt)
         if wanted and numbers and numbers[: len(wanted)] == wanted[: len(numbers)]:
-            return place
+            return index
     return None

@@ -7,21 +7,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trtbisect import reports
-from trtbisect.bisect.oracle.testcase import Files, SavedCase
-from trtbisect.bisect.releases.subject import LONGEST_BUILD_SECONDS, Model, plugin_flags
+from trtbisect.bisect.config.settings import Settings
+from trtbisect.bisect.followups.other_target import plugin_flags
+from trtbisect.bisect.releases.subject import Model, Subject
 from trtbisect.bisect.rundir.folder import claim
-from trtbisect.bisect.rundir.resume import MODEL_COPY, answers_remain
-from trtbisect.errors import BadInput, Unavailable
+from trtbisect.bisect.rundir.resume import MODEL_COPY, restore_results
+from trtbisect.bisect.rundir.state import IDENTITY, SETTINGS
+from trtbisect.bisect.testcase import Files, SavedCase
+from trtbisect.bisect.timeouts import LONGEST_BUILD_SECONDS, TIMES_LONGER
+from trtbisect.errors import BadInput
 from trtbisect.failure import Verdict
 from trtbisect.graph.io.model_file import COPY_NAME, ModelFile, read_model
 from trtbisect.reports.privacy.scrub import Scrubber
 from trtbisect.store.findings import Comparison, Findings
-from trtbisect.store.paths import FAILURES
+from trtbisect.store.paths import DATABASE, FAILURES, MINIMAL
 from trtbisect.store.releases import History
-from trtbisect.store.run import FILE_NAME, RunStore
+from trtbisect.store.run import RunStore
 from trtbisect.targets import flags as trtexec
-
-_TIMES_LONGER = 10
 
 
 class NoFullModel(Exception):
@@ -35,13 +37,18 @@ class RunFolder:
     findings: Findings
 
     def full_model(
-        self, scratch: Path, check: str | None, plugins: Sequence[str], timeout: float | None
+        self,
+        subject: Subject,
+        scratch: Path,
+        check: str | None,
+        plugins: Sequence[str],
+        timeout: float | None,
     ) -> Model:
         """The user's model, if it is still the one that the run began with. Raises NoFullModel."""
-        findings, settings = self.findings, self.store.get("settings") or {}
+        findings, settings = self.findings, self.store.get(SETTINGS) or Settings()
         if self.failure > 1 or findings.from_cuts:
             raise NoFullModel("another failure hides this one in it")
-        if findings.goal.signature.kind == "wrong-output" or "{inputs}" in (check or ""):
+        if subject.symptom.needs_inputs or "{inputs}" in (check or ""):
             raise NoFullModel("the run does not keep its inputs and outputs")
         model = self._unchanged_model()
         weights = dict(model.digests)
@@ -49,11 +56,11 @@ class RunFolder:
         # A command may write over the file that it is given, and linked weights must lie beside the model.
         is_apart = any(model.files[name] != model.path.parent / name for name in weights)
         path = model.copy_to(scratch) if check or is_apart else model.path
-        flags = (*self._flags(Path(settings.get("cwd", "."))), *plugin_flags(plugins))
-        case = SavedCase("full", model.nodes, _names_in(model), Files(path, weights, flags, None, digest))
+        flags = (*self._flags(settings.cwd), *plugin_flags(plugins))
+        case = SavedCase("full", model.nodes, model.names, Files(path, weights, flags, None, digest))
         slowest = max((build.seconds for build in self.store.builds()), default=0)
-        usual = max(LONGEST_BUILD_SECONDS, _TIMES_LONGER * slowest)
-        return Model(case, timeout or settings.get("timeout") or usual)
+        usual = max(LONGEST_BUILD_SECONDS, TIMES_LONGER * slowest)
+        return Model(case, timeout or settings.timeout or usual)
 
     def record(self, history: History, met: Sequence[Comparison]) -> None:
         """Write the reports again. `met` has the names of the machines, which a note may quote."""
@@ -68,14 +75,14 @@ class RunFolder:
         reports.write_reports(self.store)
 
     def _unchanged_model(self) -> ModelFile:
-        digests = (self.store.get("identity") or {}).get("another model")
+        identity = self.store.get(IDENTITY)
         problem = "it is no longer where the run found it"
         for path in (Path(self.findings.original.path), self.store.folder / MODEL_COPY):
             try:
                 model = read_model(path)
             except BadInput:
                 continue
-            if model.digests == digests:
+            if identity and model.digests == identity.model:
                 return model
             problem = "it has changed since the run"
         raise NoFullModel(problem)
@@ -102,21 +109,14 @@ def run_at(path: Path) -> Iterator[RunFolder | None]:
     folder, failure = path.resolve(), 1
     if folder.parent.name == FAILURES and folder.name.isdecimal():
         folder, failure = folder.parents[1], int(folder.name)
-    if not (os.access(folder / FILE_NAME, os.R_OK) and os.access(folder, os.W_OK)):
+    if not (os.access(folder / DATABASE, os.R_OK) and os.access(folder, os.W_OK)):
         yield None
         return
-    try:
-        with claim(folder) as store:
-            if store.get("finished"):
-                answers_remain(store)  # Refuses a reproducer that was edited.
-            findings = store.findings(failure)
-            yield RunFolder(store, failure, findings) if findings else None
-    except Unavailable as error:
-        if not str(error).startswith("another trtbisect"):
-            raise
-        raise Unavailable(f"another trtbisect is working in {folder}. Wait until it ends.") from None
-
-
-def _names_in(model: ModelFile) -> frozenset[str]:
-    graph = model.proto.graph
-    return frozenset(name for node in graph.node for name in (node.name, *node.input, *node.output) if name)
+    with claim(folder, if_busy="Wait until it ends.") as store:
+        for lost in restore_results(store):
+            if lost.name == MINIMAL:
+                raise BadInput(
+                    f"{lost} was deleted or changed. To have it written anew, run: trtbisect resume {folder}"
+                )
+        findings = store.findings(failure)
+        yield RunFolder(store, failure, findings) if findings else None

@@ -1,4 +1,4 @@
-"""What to build next. It knows only verdicts, by the place of each release from oldest to newest."""
+"""What to build next. It knows only verdicts, by the index of each release from oldest to newest."""
 
 from collections.abc import Iterator, Mapping
 from itertools import chain, pairwise
@@ -15,21 +15,22 @@ _MOST_IN_THE_DARK = 8
 
 
 class Step(NamedTuple):
-    place: int
+    release: int
+    """Its index."""
     is_full_model: bool
 
 
 def next_step(count: int, own: int | None, trials: Mapping[int, Trial], *, has_full: bool) -> Step | None:
     """A doubt about the reproducer is settled before it can steer the search, and a boundary at the end."""
-    seen = {place: trial.verdict for place, trial in trials.items()}
+    seen = {index: trial.verdict for index, trial in trials.items()}
 
-    def unconfirmed(places: list[int]) -> Iterator[Step]:
-        return (Step(place, True) for place in places if has_full and trials[place].full_model is None)
+    def unconfirmed(indices: list[int]) -> Iterator[Step]:
+        return (Step(index, True) for index in indices if has_full and trials[index].full_model is None)
 
-    untried = (Step(place, False) for place in _wishes(count, own, seen) if place not in seen)
+    untried = (Step(index, False) for index in _wishes(count, own, seen) if index not in seen)
     # The full model may build on the newest release where the reproducer does not, which is worth knowing.
-    final = [place for pair in _boundaries(seen) for place in pair]
-    final += [place for place in _decided(seen)[-1:] if place != own]
+    final = [index for pair in _boundaries(seen) for index in pair]
+    final += [index for index in _decided(seen)[-1:] if index != own]
     return next(chain(unconfirmed(_doubts(own, trials, seen)), untried, unconfirmed(final)), None)
 
 
@@ -38,13 +39,13 @@ def _doubts(own: int | None, trials: Mapping[int, Trial], seen: Verdicts) -> lis
     decided = _decided(seen)[::-1]
     if any(trial.verdict is not trial.reproducer for trial in trials.values()):
         return decided
-    ends = [place for place in decided[:1] + decided[-1:] if seen[place] is Verdict.OTHER]
-    return ends + [place for place in decided if place == own and seen[place] is not Verdict.REPRODUCED]
+    ends = [index for index in decided[:1] + decided[-1:] if seen[index] is Verdict.OTHER]
+    return ends + [index for index in decided if index == own and seen[index] is not Verdict.REPRODUCED]
 
 
 def _boundaries(seen: Verdicts) -> list[tuple[int, int]]:
     """The neighbours, of those with a verdict, between which the answer changes. The newest come first."""
-    failing = [place for place in seen if seen[place] is Verdict.REPRODUCED]
+    failing = [index for index in seen if seen[index] is Verdict.REPRODUCED]
 
     def matters(old: int, new: int) -> bool:
         if Verdict.REPRODUCED in (seen[old], seen[new]):
@@ -57,38 +58,38 @@ def _boundaries(seen: Verdicts) -> list[tuple[int, int]]:
 
 def _wishes(count: int, own: int | None, seen: Verdicts) -> Iterator[int]:
     """The newest, the run's own and the oldest, and then the middle of each gap that hides a boundary."""
-    places = range(count)
-    yield from places[-1:]
+    indices = range(count)
+    yield from indices[-1:]
     if own is not None:
         yield own
-    yield from _last_usable(places[::-1], seen)
+    yield from _last_usable(indices[::-1], seen)
     if own is not None and Verdict.REPRODUCED not in seen.values():
         if seen[own] is not Verdict.INCONCLUSIVE:
             return  # The failure needs something that is not here, so no other release can tell more.
-        yield from places[max(own - 1, 0) : own + 2]
-    yield from _last_usable(places, seen)
+        yield from indices[max(own - 1, 0) : own + 2]
+    yield from _last_usable(indices, seen)
     if Verdict.REPRODUCED not in seen.values() and len(seen) < _MOST_IN_THE_DARK:
-        gaps = (places[old:new] for old, new in pairwise(sorted(seen)))
-        yield from _middle(max(gaps, key=len, default=places), seen)
+        gaps = (indices[old:new] for old, new in pairwise(sorted(seen)))
+        yield from _middle(max(gaps, key=len, default=indices), seen)
     for old, new in _boundaries(seen):
-        yield from _middle(places[old:new], seen)
+        yield from _middle(indices[old:new], seen)
 
 
 def _last_usable(from_end: range, seen: Verdicts) -> Iterator[int]:
     """Towards the outermost release that gives a verdict."""
     decided = _decided(seen)
-    reach = next((steps for steps, place in enumerate(from_end) if place in decided), len(from_end))
+    reach = next((steps for steps, index in enumerate(from_end) if index in decided), len(from_end))
     beyond = from_end[:reach]
     yield from beyond[:_STEPS_FROM_AN_END] if decided else beyond
     if beyond:
-        nearest_skipped = max(steps for steps, place in enumerate(beyond) if place in seen)
+        nearest_skipped = max(steps for steps, index in enumerate(beyond) if index in seen)
         yield from _middle(beyond[nearest_skipped:], seen)
 
 
-def _middle(places: range, seen: Verdicts) -> list[int]:
-    untried = [place for place in places if place not in seen]
+def _middle(indices: range, seen: Verdicts) -> list[int]:
+    untried = [index for index in indices if index not in seen]
     return untried[len(untried) // 2 :][:1]
 
 
 def _decided(seen: Verdicts) -> list[int]:
-    return sorted(place for place in seen if seen[place] is not Verdict.INCONCLUSIVE)
+    return sorted(index for index in seen if seen[index] is not Verdict.INCONCLUSIVE)

@@ -7,15 +7,16 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
+from trtbisect.bisect.followups.other_target import case_in
 from trtbisect.bisect.oracle.flakiness import repeats_after
-from trtbisect.bisect.oracle.testcase import Files, SavedCase
+from trtbisect.bisect.symptoms.base import Symptom
+from trtbisect.bisect.symptoms.registry import symptom_type
+from trtbisect.bisect.testcase import SavedCase
+from trtbisect.bisect.timeouts import LONGEST_BUILD_SECONDS
 from trtbisect.errors import BadInput
-from trtbisect.failure import Criterion
 from trtbisect.reports.bundle.unpack import receive
 from trtbisect.store.releases import numbers_of
 
-LONGEST_BUILD_SECONDS = 3600.0
-"""Unless the run or the user says: an old release may hang where the run's own did not."""
 _FIRST_TENSORRT = (5,)
 """TensorRT-RTX counts from 1, and no TensorRT before this one reads ONNX."""
 
@@ -57,7 +58,7 @@ class Model:
 
 @dataclass(frozen=True)
 class Subject:
-    goal: Criterion
+    symptom: Symptom
     origin: Origin
     reproducer: Model
     tries: int
@@ -67,11 +68,13 @@ class Subject:
     @property
     def needs_trtexec(self) -> bool:
         """The Python API runs an engine only to get its outputs, so it never meets a failure in inference."""
-        return self.goal.stage == "inference" and self.goal.signature.kind != "wrong-output"
+        return self.symptom.goal.stage == "inference" and not self.symptom.needs_inputs
 
 
 @contextmanager
-def subject_in(path: Path, plugins: Sequence[str], timeout: float | None) -> Iterator[Subject]:
+def subject_in(
+    path: Path, check: str | None, plugins: Sequence[str], timeout: float | None
+) -> Iterator[Subject]:
     """Of a run's folder or a bundle, which may be a stranger's."""
     with receive(path) as received:
         if received.plugin_flags and not plugins:
@@ -80,18 +83,12 @@ def subject_in(path: Path, plugins: Sequence[str], timeout: float | None) -> Ite
                 " Give a plugin that you trust with --plugin FILE."
             )
         try:
-            report = _Report.model_validate_json((received.model.parent / "report.json").read_bytes())
+            report = _Report.model_validate_json(received.report)
         except ValidationError:
             report = _Report(environment=Origin(tensorrt=received.tensorrt))
-        flags = (*received.flags, *plugin_flags(plugins))
-        files = Files(received.model, received.weights, flags, received.inputs)
+        symptom = symptom_type(received.goal).from_bundle(received)
         reproducer = Model(
-            SavedCase("bundle", 0, frozenset(), files), timeout or received.timeout or LONGEST_BUILD_SECONDS
+            case_in(received, check, plugins), timeout or received.timeout or LONGEST_BUILD_SECONDS
         )
-        tries = repeats_after(received.hits, received.tries)
         was_reproduced = bool(received.hits or not received.tries)
-        yield Subject(received.goal, report.environment, reproducer, tries, was_reproduced)
-
-
-def plugin_flags(plugins: Sequence[str]) -> list[str]:
-    return [f"--plugins={plugin}" for plugin in plugins]
+        yield Subject(symptom, report.environment, reproducer, repeats_after(received), was_reproduced)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from trtbisect import targets
-from trtbisect.bisect.analysis.other_target import build_on_target
+from trtbisect.bisect.followups.other_target import build_on_target
 from trtbisect.bisect.progress import Progress
 from trtbisect.bisect.releases import offers, search
 from trtbisect.bisect.releases.offers import Offer, Skip
@@ -39,7 +39,7 @@ class Survey:
         self._subject, self._full, self._check, self._store, self._say = subject, full, check, store, say
         self._offers = [offer for offer in offered if not offer.skip]
         self._unusable = [self._skipped(offer, offer.skip) for offer in offered if offer.skip]
-        self._own = offers.place_of(subject.origin.tensorrt, self._offers)
+        self._own = offers.index_of(subject.origin.tensorrt, self._offers)
         self._trials: dict[int, Trial] = {}
         self._machines: list[Origin] = []
         """Of the builds that gave a verdict."""
@@ -51,13 +51,13 @@ class Survey:
             step = search.next_step(len(self._offers), self._own, self._trials, has_full=bool(self._full))
             if step is None:
                 break
-            await (self._confirm if step.is_full_model else self._try)(step.place)
+            await (self._confirm if step.is_full_model else self._try)(step.release)
         origin, flags = self._subject.origin, self._subject.reproducer.case.on_disk.flags
-        trials = [*(self._trials[place] for place in sorted(self._trials)), *self._unusable]
+        trials = [*(self._trials[index] for index in sorted(self._trials)), *self._unusable]
         return History(
             product="TensorRT-RTX" if (self._machines or [origin])[0].is_rtx else "TensorRT",
             trials=sorted(trials, key=lambda trial: (not trial.tensorrt, numbers_of(trial.tensorrt))),
-            untried=[offer.tensorrt for place, offer in enumerate(self._offers) if place not in self._trials],
+            untried=[offer.tensorrt for index, offer in enumerate(self._offers) if index not in self._trials],
             other_hardware=any(machine.hardware != origin.hardware for machine in self._machines),
             jetson=jetpack.family_of(origin.details.get("Board", "")),
             uses_dla=any(flag.startswith("--useDLACore") for flag in flags),
@@ -71,10 +71,10 @@ class Survey:
         if not (is_alike and is_same_test and self._subject.was_reproduced and numbers):
             return
         if self._own is None:
-            place = bisect_left([numbers_of(offer.tensorrt) for offer in self._offers], numbers)
-            self._offers.insert(place, Offer("", origin.tensorrt))
-            self._trials = {old + (old >= place): trial for old, trial in self._trials.items()}
-            self._own = place
+            index = bisect_left([numbers_of(offer.tensorrt) for offer in self._offers], numbers)
+            self._offers.insert(index, Offer("", origin.tensorrt))
+            self._trials = {old + (old >= index): trial for old, trial in self._trials.items()}
+            self._own = index
         elif self._own not in self._trials or self._trials[self._own].verdict is not Verdict.INCONCLUSIVE:
             return
         self._trials[self._own] = Trial(
@@ -85,27 +85,27 @@ class Survey:
             from_run=True,
         )
 
-    async def _try(self, place: int) -> None:
-        offer = self._offers[place]
+    async def _try(self, index: int) -> None:
+        offer = self._offers[index]
         row = await self._build(offer, self._subject.reproducer)
         if isinstance(row, Skip):
-            self._trials[place] = self._skipped(offer, row)
+            self._trials[index] = self._skipped(offer, row)
             return
         self._tell(offer, "the reproducer", row)
-        self._trials[place] = Trial(
+        self._trials[index] = Trial(
             tensorrt=offer.tensorrt, reproducer=row.verdict, note=row.note, target=offer.target
         )
 
-    async def _confirm(self, place: int) -> None:
+    async def _confirm(self, index: int) -> None:
         assert self._full
-        offer = self._offers[place]
+        offer = self._offers[index]
         self._say(f"{offer.tensorrt}: building the full model.")
         row = await self._build(offer, self._full)
         if isinstance(row, Skip):
             self._say(f"{offer.tensorrt}: the full model gives no verdict. {row.detail}")
         else:
             self._tell(offer, "the full model", row)
-        self._trials[place].full_model = Verdict.INCONCLUSIVE if isinstance(row, Skip) else row.verdict
+        self._trials[index].full_model = Verdict.INCONCLUSIVE if isinstance(row, Skip) else row.verdict
 
     async def _build(self, offer: Offer, model: Model) -> Comparison | Skip:
         subject = self._subject
@@ -119,7 +119,7 @@ class Survey:
             row = await build_on_target(
                 target,
                 model.case,
-                subject.goal,
+                subject.symptom,
                 self._store,
                 Progress(),
                 found_on=subject.origin.tensorrt,
@@ -152,4 +152,4 @@ class Survey:
 
     def _tell(self, offer: Offer, model: str, row: Comparison) -> None:
         note = f": {clipped(row.note, 200)}" if row.note else "."
-        self._say(f"{offer.tensorrt}: {model} {what_it_does(row.verdict, self._subject.goal)}{note}")
+        self._say(f"{offer.tensorrt}: {model} {what_it_does(row.verdict, self._subject.symptom.words)}{note}")

@@ -1,1 +1,1 @@
-"""The output folder: locking, resuming, and when cached verdicts stop holding."""
+"""A run's folder: claiming it, recording findings in it, and going on from what it holds."""

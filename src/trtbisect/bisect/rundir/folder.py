@@ -1,21 +1,26 @@
 """The output folder: whose it is, and which run it holds."""
 
 import re
-import shutil
+import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from pydantic import ValidationError
 
+from trtbisect.bisect.config.identity import changes
 from trtbisect.bisect.config.plan import Plan
 from trtbisect.bisect.config.settings import Settings
+from trtbisect.bisect.rundir.stale_keys import read_logs_again
+from trtbisect.bisect.rundir.state import IDENTITY, SETTINGS
 from trtbisect.errors import BadInput, Unavailable
-from trtbisect.store.paths import WORK
-from trtbisect.store.run import FILE_NAME, RunStore
+from trtbisect.graph.io.model_file import ModelFile
+from trtbisect.store.own_files import in_the_way
+from trtbisect.store.paths import ACTUAL, DATABASE, EXPECTED, INPUTS, WORK, is_result
+from trtbisect.store.run import RunStore
+from trtbisect.store.state import KEYS_ARE_STALE
 
 _LOCK = ".trtbisect.lock"
 
@@ -44,13 +49,13 @@ def check_folder(folder: Path) -> None:
         names = {entry.name for entry in folder.iterdir()} if folder.exists() else set()
     except OSError as error:
         raise _unwritable(folder, error.strerror) from None
-    others = names - {FILE_NAME, f"{FILE_NAME}-journal", _LOCK, ".DS_Store"}
-    if others and not (FILE_NAME in names and (folder / FILE_NAME).stat().st_size):
+    others = names - {DATABASE, f"{DATABASE}-journal", _LOCK, ".DS_Store"}
+    if others and not (DATABASE in names and (folder / DATABASE).stat().st_size):
         raise BadInput(f"{folder} holds other files, such as {min(others)}. Give -o a new or empty folder.")
 
 
 @contextmanager
-def claim(folder: Path) -> Iterator[RunStore]:
+def claim(folder: Path, if_busy: str = "Wait for it, or use another -o.") -> Iterator[RunStore]:
     """Open the folder's run.db, and keep other processes out."""
     check_folder(folder)
     with ExitStack() as stack:
@@ -58,46 +63,69 @@ def claim(folder: Path) -> Iterator[RunStore]:
             folder.mkdir(parents=True, exist_ok=True)
             stack.enter_context(FileLock(folder / _LOCK, blocking=False))
         except Timeout:
-            raise Unavailable(
-                f"another trtbisect is working in {folder}. Wait for it, or use another -o."
-            ) from None
+            raise Unavailable(f"another trtbisect is working in {folder}. {if_busy}") from None
         except OSError as error:
             raise _unwritable(folder, error.strerror) from None
-        yield stack.enter_context(closing(RunStore(folder)))
+        store = stack.enter_context(closing(RunStore(folder)))
+        if store.get(KEYS_ARE_STALE):
+            read_logs_again(store)
+            store.forget(KEYS_ARE_STALE)
+        yield store
 
 
 def stored_settings(folder: Path) -> Settings:
-    if not (folder / FILE_NAME).is_file():
-        raise BadInput(f"{folder} holds no run. Give the folder that has {FILE_NAME} in it.")
+    if not (folder / DATABASE).is_file():
+        raise BadInput(f"{folder} holds no run. Give the folder that has {DATABASE} in it.")
     with closing(RunStore(folder)) as store:
-        try:
-            return Settings.model_validate(store.get("settings")).model_copy(update={"out": folder})
-        except ValidationError:
-            raise BadInput(f"the run in {folder} ended before it began. Give its command again.") from None
+        settings = store.get(SETTINGS)
+    if settings is None:
+        raise BadInput(f"the run in {folder} ended before it began. Give its command again.")
+    return settings.model_copy(update={"out": folder})
+
+
+def moved_aside_in(folder: Path) -> dict[Path, Path]:
+    """Nothing if its run.db cannot be opened, which the command has then said."""
+    if (folder / DATABASE).is_file():
+        with suppress(BadInput, sqlite3.Error), closing(RunStore(folder)) as store:
+            return store.files.moved_aside()
+    return {}
 
 
 def adopt(store: RunStore, plan: Plan) -> None:
-    """Make the folder this plan's, unless it has the results of another."""
-    ours = [
-        path for path in plan.model.files.values() if path.resolve().is_relative_to(store.folder.resolve())
-    ]
-    if ours and not ours[0].resolve().is_relative_to((store.folder / WORK).resolve()):
+    """Make the folder this plan's, unless it has the results of another, or a file that the plan reads."""
+    store.files.protect(plan.users_files)
+    for path in plan.users_files:
+        if _would_be_written(path, store.folder, plan):
+            raise in_the_way(path)
+    earlier = store.get(IDENTITY) or plan.identity
+    if (differences := changes(earlier, plan.identity)) and store.failures():
         raise BadInput(
-            f"{ours[0]} is inside the output folder, where it would be overwritten. Use another -o."
+            f"{store.folder} holds a run with {' and '.join(differences)}, whose verdicts do not hold "
+            "for this one. Give -o a new folder."
         )
-    earlier = store.get("identity") or {}
-    if differences := [
-        part for part in plan.identity | earlier if earlier.get(part) != plan.identity.get(part)
-    ]:
-        if store.failures():
-            raise BadInput(
-                f"{store.folder} holds a run with {' and '.join(differences)}, whose verdicts do not hold "
-                "for this one. Give -o a new folder."
-            )
-        if earlier.get("another model") != plan.model.digests:
-            shutil.rmtree(store.folder / WORK, ignore_errors=True)
-    store.set("identity", plan.identity)
-    store.set("settings", plan.settings.model_dump(mode="json"))
+    if earlier.model != plan.identity.model:
+        store.files.remove(store.folder / WORK)
+    store.set(IDENTITY, plan.identity)
+    store.set(SETTINGS, plan.settings)
+
+
+def copy_model(store: RunStore, model: ModelFile, folder: Path) -> None:
+    """With its external data, to a place in the run's folder."""
+    for location, path in model.files.items():
+        store.files.copy_in(path, folder / location, model.digests[location])
+
+
+def _would_be_written(path: Path, folder: Path, plan: Plan) -> bool:
+    """Known before any build. `OwnFiles` refuses the rest when it comes to them."""
+    folder = folder.resolve()
+    spellings = (path.resolve(), path.parent.resolve() / path.name)
+    names = [each.relative_to(folder).as_posix() for each in spellings if each.is_relative_to(folder)]
+    return any(
+        plan.writes_inputs
+        if name in (INPUTS, EXPECTED, ACTUAL)
+        else is_result(name) or name.startswith(f"{WORK}/")
+        for name in names
+    )
 
 
 def _unwritable(folder: Path, reason: str | None) -> BadInput:

@@ -10,10 +10,21 @@ import click
 
 from trtbisect.cli.json_output import print_json
 from trtbisect.errors import BadInput, DoesNotFail
-from trtbisect.failure import KINDS, LogReader, Signature, blame, decode_lines, is_flag_error, unwrapped
+from trtbisect.failure import LogReader, Signature, blame, decode_lines, is_flag_error, unwrapped
 from trtbisect.text import labelled, printable
 
 MOST_NAMES = 6
+MEANINGS = {
+    "parse": "the ONNX parser refused the model",
+    "build": "the builder failed",
+    "crash": "the process crashed",
+    "hang": "the build did not end",
+    "dla-fallback": "a layer moved from the DLA to the GPU",
+    "runtime": "the engine was built, but failed when it was loaded or run",
+    "wrong-output": "the engine ran, and its outputs are wrong",
+    "environment": "not the model's fault",
+}
+"""Of the kinds of failure that a log can show."""
 REDUCE = "trtbisect MODEL.onnx -- TRTEXEC_FLAGS"
 COMPARE = "trtbisect MODEL.onnx --accuracy --inputs FILE -- TRTEXEC_FLAGS"
 
@@ -55,7 +66,7 @@ def read(log: str) -> LogReader:
 
 
 def describe(signature: Signature, hints: list[tuple[str, ...]]) -> str:
-    rows = {"Kind": f"{signature.kind} ({KINDS[signature.kind].meaning})", "Cause": signature.text}
+    rows = {"Kind": f"{signature.kind} ({MEANINGS[signature.kind]})", "Cause": signature.text}
     if hints:
         more = len(hints[0]) - MOST_NAMES
         rows["Blames"] = ", ".join(hints[0][:MOST_NAMES]) + (f" and {more:,} more" if more > 0 else "")
@@ -70,7 +81,7 @@ def next_step(signature: Signature) -> str:
         return "Fix the machine or the files, then build again. There is nothing to reduce."
     if signature.kind == "wrong-output":
         return f"Find the nodes whose results are wrong:\n{COMPARE}"
-    if KINDS[signature.kind].takes_a_timeout:
+    if signature.timed_out:
         return "Find the nodes that cause it:\ntrtbisect MODEL.onnx --timeout TIME -- TRTEXEC_FLAGS"
     fault = blame(signature)
     if signature.kind == "dla-fallback" and fault != "internal":

@@ -8,7 +8,7 @@ import click
 
 from trtbisect.cli.json_output import print_json
 from trtbisect.cli.options import Time
-from trtbisect.cli.terminal import say
+from trtbisect.cli.terminal import on_moved_aside, say
 from trtbisect.errors import BadInput, DoesNotFail, TargetUnusable
 from trtbisect.text import clipped, printable
 
@@ -57,7 +57,7 @@ def command(
     if package is not None and names:
         raise BadInput("--package and --target each choose the releases. Leave one out.")
     result = find_releases(Question(path, package, names, check, plugins, timeout), say)
-    history, answer = result.history, answer_of(result.history, result.goal)
+    history, answer = result.history, answer_of(result.history, result.words)
     for line in ("", *_table(history), ""):
         click.echo(printable(line), err=as_json)
     click.secho(printable(answer.headline), bold=True, err=as_json)
@@ -65,6 +65,8 @@ def command(
         click.echo(printable(remark), err=as_json)
     if result.is_recorded:
         say(f"\nThe reports in {path} now have this answer.")
+    for line in on_moved_aside(result.moved_aside):
+        say(line)
     if as_json:
         print_json(json.dumps(as_data(history), indent=2))
     if not history.decided:

@@ -20,13 +20,12 @@ def command(folder: Path, budget: float | None, jobs: int | None, as_json: bool)
     """
     started = time.monotonic()
     from trtbisect.bisect.rundir.folder import stored_settings
-    from trtbisect.bisect.rundir.resume import only_results_remain, with_what_remains
+    from trtbisect.bisect.rundir.resume import with_what_remains
     from trtbisect.cli.display import Display
     from trtbisect.cli.session import report_finished, run_and_report
 
     settings = with_what_remains(stored_settings(folder.absolute()))
-    if only_results_remain(settings):
-        report_finished(folder.absolute(), Display(), as_json=as_json)
+    if report_finished(settings, Display(), as_json=as_json):
         return 0
     settings = settings.model_copy(update={"budget": budget, "jobs": jobs or settings.jobs})
     return run_and_report(settings, as_json=as_json, started=started)

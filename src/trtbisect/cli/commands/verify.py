@@ -15,6 +15,7 @@ from trtbisect.failure import Judgement, Verdict
 from trtbisect.text import printable
 
 if TYPE_CHECKING:
+    from trtbisect.bisect.symptoms.base import Symptom
     from trtbisect.reports.bundle.unpack import Received
     from trtbisect.store.findings import Comparison
     from trtbisect.targets.base import Target
@@ -64,12 +65,14 @@ def command(
     """
     from trtbisect import targets
     from trtbisect.bisect.oracle.flakiness import repeats_after
+    from trtbisect.bisect.symptoms.registry import symptom_type
     from trtbisect.reports.bundle.unpack import receive
 
     results = []
     with receive(bundle) as received:
+        symptom = symptom_type(received.goal).from_bundle(received)
         # A mistake in the last name should not cost the builds on the first.
-        places = [
+        resolved = [
             targets.resolve(name, check=check, cwd=Path.cwd(), say=say) for name in dict.fromkeys(names)
         ]
         say(f"Looking for: {received.goal.signature.text}")
@@ -79,11 +82,11 @@ def command(
             )
         if timeout := timeout or received.timeout:
             say(f"A build is stopped after {timeout:g} s.")
-        tries = repeats_after(received.hits, received.tries)
+        tries = repeats_after(received)
         if tries > 1:
             say(f"It showed in {received.hits}/{received.tries} builds, so up to {tries} are made.")
-        for target in places:
-            results.append(_build(received, target, plugins, timeout, tries))
+        for target in resolved:
+            results.append(_build(received, symptom, target, check, plugins, timeout, tries))
             click.echo(_sentence(results[-1]), err=as_json)
     verdict = min((result.verdict.value for result in results), key=list(ENDINGS).index)
     if as_json:
@@ -94,22 +97,24 @@ def command(
 
 
 def _build(
-    received: "Received", target: "Target", plugins: tuple[str, ...], timeout: float | None, tries: int
+    received: "Received",
+    symptom: "Symptom",
+    target: "Target",
+    check: str | None,
+    plugins: tuple[str, ...],
+    timeout: float | None,
+    tries: int,
 ) -> "Comparison":
     import asyncio
     from functools import partial
 
-    from trtbisect.bisect.analysis.other_target import build_on_target
-    from trtbisect.bisect.oracle.testcase import Files, SavedCase
+    from trtbisect.bisect.followups.other_target import build_on_target, case_in
     from trtbisect.store.run import scratch_store
 
-    flags = (*received.flags, *(f"--plugins={plugin}" for plugin in plugins))
-    case = SavedCase(
-        "bundle", 0, frozenset(), Files(received.model, received.weights, flags, received.inputs)
-    )
+    case = case_in(received, check, plugins)
     build = partial(build_on_target, found_on=received.tensorrt, timeout=timeout, tries=tries)
     with scratch_store() as store:
-        comparison = asyncio.run(build(target, case, received.goal, store, _EachBuild()))
+        comparison = asyncio.run(build(target, case, symptom, store, _EachBuild()))
     if received.plugin_flags and not plugins and comparison.verdict is not Verdict.REPRODUCED:
         comparison.verdict = Verdict.INCONCLUSIVE
         comparison.note = (

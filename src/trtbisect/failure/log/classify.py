@@ -50,10 +50,6 @@ class LogMessage:
     during: Activity = Activity.UNKNOWN
     by_library: bool = False
     """TensorRT itself speaks, and not the program around it."""
-    is_buried: bool = False
-    """A host's prefix hid it, or it has none at all."""
-    first_line: int = 0
-    """The length of the header, if the message was wrapped after one."""
     before_options: bool = False
     """It came before trtexec had accepted its command line."""
 

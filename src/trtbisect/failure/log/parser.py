@@ -258,8 +258,6 @@ class ParsedLog:
             number=self._count,
             during=self.context.activity,
             by_library=by_library,
-            is_buried=line.is_buried or "DCHECK" in message,
-            first_line=self._header,
             before_options=self.context.before_options and not by_library,
         )
 

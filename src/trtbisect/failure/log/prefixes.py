@@ -22,8 +22,6 @@ class Line(NamedTuple):
     message: str
     prefixed: bool
     indented: bool = False
-    is_buried: bool = False
-    """It stood behind what a container, a progress bar or a host program wrote."""
     by_library: bool = False
     """It is tagged as TensorRT's own."""
 
@@ -58,7 +56,7 @@ _TAG = re.compile(
     re.VERBOSE,
 )
 _MARGIN = re.compile(
-    rf"""(?:(?P<source>
+    rf"""(?:(?:
       [a-z][\w.-]*\ +\|(?:\ [\d-]{{10}}\ {_CLOCK}\ )? | \[[\w.]+-\d+\] | \[rank\d+\]: | \#\d+\ \d+\.\d+
       | \([\w.]+\ pid=\d+[^)]*\) | [A-Z][a-z]{{2}}\ +\d+\ {_CLOCK}\ \S+\ \S+\[\d+\]:
     ) | [\d-]{{10}}T{_CLOCK}(?<=Z))(?:\ |$)""",
@@ -101,9 +99,8 @@ def read_line(raw: str) -> Line:
     text = without_colour(raw[:LONGEST_MESSAGE])
     if not text.isascii() or "\0" in text:
         text = text.translate(_TYPOGRAPHY)
-    is_buried = False
     if margin := _MARGIN.match(text):
-        text, is_buried = text[margin.end() :], bool(margin["source"])
+        text = text[margin.end() :]
     level, start, prefixed = _read_tags(text, 0, Level.NONE)
     if buried := _buried_tag(text, start, level, prefixed):
         if name := buried.lastgroup:
@@ -112,10 +109,10 @@ def read_line(raw: str) -> Line:
         else:
             start = buried.start()
         level, start, _ = _read_tags(text, start, level)
-        prefixed = is_buried = True
+        prefixed = True
     by_library = "[TRT]" in text[:start] or "[TensorRT]" in text[:start]
     message = text[start:].strip().removesuffix("**")
-    return Line(level, _without_host(message), prefixed, text.startswith("  "), is_buried, by_library)
+    return Line(level, _without_host(message), prefixed, text.startswith("  "), by_library)
 
 
 def _read_tags(text: str, start: int, level: Level) -> tuple[Level, int, bool]:

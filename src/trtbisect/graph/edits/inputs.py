@@ -25,16 +25,17 @@ class SimplifyInput:
         draft.exact = False
         value = np.asarray(draft.graph.input_values()[self.name])
         detail = Detail.ROUNDED if self.how == "rounded" else Detail.OURS
-        draft.change_feed(self.name, load=partial(np.asarray, self._simpler(value)), detail=detail)
+        draft.change_feed(self.name, load=partial(np.asarray, simpler(value, self.how)), detail=detail)
 
-    def _simpler(self, value: Array) -> Array:
-        counting = np.arange(value.size).reshape(value.shape) % 7 + 1
-        if "float" not in value.dtype.name:
-            return np.asarray(counting % 2 if self.how == "counting" else counting * 0).astype(value.dtype)
-        wide = np.nan_to_num(value.astype(np.float64), posinf=0, neginf=0)
-        if self.how == "rounded":
-            unit = 10.0 ** (np.floor(np.log10(abs(wide), out=np.zeros_like(wide), where=wide != 0)) - 1)
-            return np.asarray(np.round(wide / unit) * unit).astype(value.dtype)
-        peak = float(abs(wide).max(initial=0)) or 1.0
-        scale = 10.0 ** min(round(math.log10(peak)), 3) if self.how == "magnitude" else 1
-        return np.asarray(counting * scale).astype(value.dtype)
+
+def simpler(value: Array, how: Simpler) -> Array:
+    counting = np.arange(value.size).reshape(value.shape) % 7 + 1
+    if "float" not in value.dtype.name:
+        return np.asarray(counting % 2 if how == "counting" else counting * 0).astype(value.dtype)
+    wide = np.nan_to_num(value.astype(np.float64), posinf=0, neginf=0)
+    if how == "rounded":
+        unit = 10.0 ** (np.floor(np.log10(abs(wide), out=np.zeros_like(wide), where=wide != 0)) - 1)
+        return np.asarray(np.round(wide / unit) * unit).astype(value.dtype)
+    peak = float(abs(wide).max(initial=0)) or 1.0
+    scale = 10.0 ** min(round(math.log10(peak)), 3) if how == "magnitude" else 1
+    return np.asarray(counting * scale).astype(value.dtype)

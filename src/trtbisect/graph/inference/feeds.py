@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from onnx import ModelProto, TypeProto, ValueInfoProto
@@ -136,7 +136,7 @@ def doubled_shapes(model: ModelProto, feeds: Mapping[str, Feed]) -> dict[str, Sh
     return shapes
 
 
-def write_inputs(path: Path, values: Mapping[str, Any]) -> None:
+def write_inputs(path: Path | BinaryIO, values: Mapping[str, Any]) -> None:
     """Write an .npz whose bytes depend on the values alone. Any name will do, unlike with numpy.savez."""
     with zipfile.ZipFile(path, "w") as archive:
         for name, value in values.items():

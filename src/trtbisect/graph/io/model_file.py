@@ -12,7 +12,7 @@ from trtbisect.errors import BadInput
 from trtbisect.files import copy_atomically, leaves_its_folder, sha256_of
 from trtbisect.graph.io import file_type, lazy_weights
 from trtbisect.graph.proto.external_data import extent_of, external_tensors
-from trtbisect.graph.proto.walk import bodies, count_expanded, count_nodes, replace_all
+from trtbisect.graph.proto.walk import all_nodes, bodies, count_expanded, count_nodes, replace_all
 from trtbisect.text import as_text
 
 MAX_NODES = 500_000
@@ -33,6 +33,17 @@ class ModelFile:
     @cached_property
     def digests(self) -> dict[str, str]:
         return {location: sha256_of(path) for location, path in self.files.items()}
+
+    @property
+    def names(self) -> frozenset[str]:
+        """Of its nodes and their tensors."""
+        nodes = all_nodes(self.proto.graph.node)
+        return frozenset(name for node in nodes for name in (node.name, *node.input, *node.output) if name)
+
+    @property
+    def producer(self) -> str:
+        """The exporter and its version, as in `pytorch 2.4.0`."""
+        return f"{self.proto.producer_name} {self.proto.producer_version}".strip()
 
     def copy_to(self, folder: Path) -> Path:
         """Copy it byte for byte, links resolved. Files that are there already are kept."""

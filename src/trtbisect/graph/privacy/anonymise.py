@@ -14,7 +14,6 @@ from onnx import (
 
 from trtbisect.graph.edits.cosmetics import ShortenNames, StripMetadata
 from trtbisect.graph.edits.draft import Draft
-from trtbisect.graph.inference.feeds import Detail
 from trtbisect.graph.privacy import operators
 from trtbisect.graph.privacy.fields import drop_unlisted, find_all
 from trtbisect.graph.privacy.proprietary import own_weights
@@ -124,17 +123,6 @@ class HideWeights:
         for weight in weights if self.only is None else [weights[self.only]]:
             draft.exact = False
             weight.fill(self.filling)
-
-
-@dataclass(frozen=True)
-class HideInputs:
-    """Feed synthetic values, where they were the user's or were computed with the user's weights."""
-
-    def apply(self, draft: Draft) -> None:
-        for name, feed in draft.graph.feeds.items():
-            if feed.load and feed.detail > Detail.OURS:
-                draft.exact = False
-                draft.change_feed(name, load=None)
 
 
 @dataclass(frozen=True)

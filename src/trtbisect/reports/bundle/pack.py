@@ -50,7 +50,13 @@ class Attachments:
         self.files[MINIMAL] = self.model_file
         if findings.passing and (folder / PASSING).is_file():
             self.files[PASSING] = self._scrubbed_model(PASSING)[1]
-        self._add_needed(findings.minimal.files)
+        held_back = findings.minimal.held_back
+        if held_back:
+            self.left_out.append(
+                f"Values that come from the original inputs or weights are in {' and '.join(held_back)}. The"
+                " failure is not known to need them, so the bundle lacks that. Attach it if it may be shared."
+            )
+        self._add_needed([name for name in findings.minimal.files if name not in held_back])
 
     def drop_what_does_not_fit(self) -> None:
         """Files get room in the order in which they were added."""

@@ -12,22 +12,24 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import onnx
 from google.protobuf.message import DecodeError
 from pydantic import BaseModel, Field, ValidationError
 
 from trtbisect.errors import BadInput
-from trtbisect.failure import Criterion, Signature, Stage
+from trtbisect.failure import Criterion, Signature, Stage, saved_log
+from trtbisect.failure.masking import KEY_FORMAT
 from trtbisect.files import CHUNK, leaves_its_folder, sha256_of
 from trtbisect.reports.content.report_json import FORMAT
 from trtbisect.reports.model.protos import external_files
-from trtbisect.store.paths import EXPECTED, INPUTS, MINIMAL
+from trtbisect.store.paths import INPUTS, MINIMAL, MINIMAL_LOG, ORIGINAL_LOG, REPORT_JSON
 from trtbisect.targets import flags as trtexec_flags
 from trtbisect.targets.flags.options import FIRST_RELEASE
 
 MAX_UNPACKED, MAX_MEMBERS, MAX_REPORT = 1 << 30, 1000, 16 << 20
+Keys = TypeVar("Keys", bound=BaseModel)
 _REACHES_OUT = ("--onnx", "--remoteAutoTuningConfig")
 """The first names another model, and the second a machine to log in to."""
 
@@ -49,16 +51,12 @@ class _Environment(BaseModel):
     tensorrt: str = ""
 
 
-class _Accuracy(BaseModel):
-    tolerances: Annotated[dict[str, Annotated[float, Field(ge=0, allow_inf_nan=False)]], Field(min_length=1)]
-
-
 class _Report(BaseModel):
     signature: Signature
     goal: _Goal
     minimal: _Minimal
     environment: _Environment = _Environment()
-    accuracy: _Accuracy | None = None
+    key_format: int = 1
 
 
 @dataclass(frozen=True)
@@ -76,8 +74,24 @@ class Received:
     tries: int
     tensorrt: str
     used_check: bool
-    tolerances: dict[str, float]
-    """For a wrong output, by the names in `expected.npz`."""
+    report: bytes
+    """All of report.json."""
+
+    def read(self, keys: type[Keys]) -> Keys:
+        """Further keys of report.json, or BadInput."""
+        return _validated(keys, json.loads(self.report))
+
+    def arrays(self, name: str, reader: str, wanted: Iterable[str] = ()) -> Path:
+        """An .npz of the bundle that is safe to load and has these arrays, or BadInput."""
+        path = _inside(self.model.parent, name, reader)
+        try:
+            with zipfile.ZipFile(path) as archive:
+                members = {member.filename for member in _checked(archive.infolist(), are_files=False)}
+        except zipfile.BadZipFile:
+            raise _refusal(f"{name} is not an .npz") from None
+        if missing := [each for each in wanted if f"{each}.npy" not in members]:
+            raise _refusal(f"{name} lacks {missing[0]!r}")
+        return path
 
 
 @contextmanager
@@ -112,7 +126,7 @@ def _unpack(path: Path, folder: Path) -> Path:
         raise BadInput(f"{path} is not a whole zip ({error}). Give a run's folder or a bundle.zip.") from None
     # Somebody may have zipped the unpacked folder again.
     inner = sorted(folder.glob("*/report.json"))
-    return inner[0].parent if len(inner) == 1 and not (folder / "report.json").exists() else folder
+    return inner[0].parent if len(inner) == 1 and not (folder / REPORT_JSON).exists() else folder
 
 
 def _checked(members: list[zipfile.ZipInfo], *, are_files: bool = True) -> list[zipfile.ZipInfo]:
@@ -142,7 +156,7 @@ def _inside(folder: Path, name: str, reader: str) -> Path:
     if leaves_its_folder(name) or path.is_symlink() or not path.parent.resolve().is_relative_to(folder):
         raise _refusal(f"{reader} {name!r}, which is a link or lies outside it")
     if not path.is_file():
-        if name == "report.json":
+        if name == REPORT_JSON:
             raise BadInput("it holds no report.json. Give a run's folder or a bundle.zip.")
         raise BadInput(
             f"the bundle lacks a file: {reader} {name!r}. Unpack it, and put that file beside report.json."
@@ -151,40 +165,41 @@ def _inside(folder: Path, name: str, reader: str) -> Path:
 
 
 def _read(folder: Path) -> Received:
-    report = _report(_inside(folder, "report.json", "verify reads"))
+    report = _report(_inside(folder, REPORT_JSON, "verify reads"))
     model = _inside(folder, MINIMAL, "verify builds")
     flags, plugin_flags = _flags(report.minimal.flags, folder)
     hits, tries = map(int, report.minimal.reproduced.split("/"))
     goal = Criterion(report.signature, report.goal.stage, report.goal.expect, report.goal.builds_anyway)
-    if goal.compares_outputs:
-        if not report.accuracy:
-            raise BadInput("the run ended before its outputs were saved. Resume it, and try again.")
-        _check_arrays(_inside(folder, INPUTS, "the engine runs on"), ())
-        _check_arrays(_inside(folder, EXPECTED, "verify compares with"), report.accuracy.tolerances)
     return Received(
         model=model,
         weights={name: sha256_of(_inside(folder, name, "the model reads")) for name in _locations(model)},
         inputs=_inside(folder, INPUTS, "a check reads") if (folder / INPUTS).exists() else None,
         flags=flags,
         plugin_flags=plugin_flags,
-        goal=goal,
+        goal=goal if report.key_format >= KEY_FORMAT else _with_todays_key(goal, folder),
         timeout=report.minimal.timeout,
         hits=hits,
         tries=tries,
         tensorrt=report.environment.tensorrt,
         used_check=report.environment.builder == "check",
-        tolerances=report.accuracy.tolerances if report.accuracy else {},
+        report=(folder / REPORT_JSON).read_bytes(),
     )
 
 
-def _check_arrays(path: Path, names: Iterable[str]) -> None:
+def _with_todays_key(goal: Criterion, folder: Path) -> Criterion:
+    """An earlier release made the key. Today's comes from the same log, if the bundle has that."""
+    for log in (folder / MINIMAL_LOG, folder / ORIGINAL_LOG):
+        if log.is_file() and log.resolve().is_relative_to(folder):
+            return saved_log.failure_in(log, goal)
+    return goal
+
+
+def _validated(keys: type[Keys], data: object) -> Keys:
     try:
-        with zipfile.ZipFile(path) as archive:
-            members = {member.filename for member in _checked(archive.infolist(), are_files=False)}
-    except zipfile.BadZipFile:
-        raise _refusal(f"{path.name} is not an .npz") from None
-    if missing := [name for name in names if f"{name}.npy" not in members]:
-        raise _refusal(f"{path.name} lacks {missing[0]!r}")
+        return keys.model_validate(data)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise _refusal(f"in report.json, {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
 
 
 def _report(path: Path) -> _Report:
@@ -197,11 +212,8 @@ def _report(path: Path) -> _Report:
             raise _refusal("report.json states no format")
         if version > FORMAT:
             raise BadInput(f"the bundle has format {version}, from a newer trtbisect. Upgrade to verify it.")
-        report = _Report.model_validate(data)
+        report = _validated(_Report, data)
         re.compile(report.goal.expect or "")
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise _refusal(f"in report.json, {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
     except (ValueError, re.error, RecursionError, OverflowError) as error:
         raise _refusal(f"report.json, or the regex in it, cannot be read ({error})") from None
     return report

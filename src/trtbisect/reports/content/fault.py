@@ -4,6 +4,7 @@ from trtbisect.failure import Complaint, blame
 from trtbisect.reports.content import limits
 from trtbisect.store.findings import Fault, Findings, Validity
 from trtbisect.store.operations import Operation
+from trtbisect.targets.flags.shapes import is_shape_flag
 
 _NARROWED = {"DOUBLE": "FLOAT", "INT64": "INT32"}
 """TensorRT may speak of these by the types into which it turns them."""
@@ -45,7 +46,7 @@ def fault_of(findings: Findings) -> Fault:
 def _of_valid_model(findings: Findings, complaint: Complaint) -> Fault:
     said = blame(complaint.signature)
     if said == "internal":
-        return _bug(f"The builder {findings.goal.kind.deed}, where it should give an engine or name a limit.")
+        return _bug(f"The builder {findings.words.deed}, where it should give an engine or name a limit.")
     if (complaint.says_unsupported and said == "limit") or limits.is_evident(complaint, findings):
         return limits.limit_of(complaint, findings)
     is_refusal = complaint.signature.kind in ("parse", "build") and findings.minimal.operations
@@ -75,7 +76,7 @@ def _of_refusal(findings: Findings, complaint: Complaint) -> Fault | None:
     is_dynamic = any(operand.dynamic for operand in operands)
     if is_layers and _CONTROL_FLOW.isdisjoint(operation.op for operation in operations):
         if any(operand.shape_input for operand in operands) or (is_dynamic and complaint.shapes_clash):
-            return _of_sizes(any("hapes" in flag.partition("=")[0] for flag in minimal.flags))
+            return _of_sizes(any(map(is_shape_flag, minimal.flags)))
         is_own = (complaint.shapes_clash or complaint.blames_own_layer) and not complaint.is_about_types
         if is_own and not is_dynamic and minimal.validity.runtime == "runs":
             return _bug(f"{inside} their shapes. The model's own are fixed, and ONNX Runtime runs it.")

@@ -110,10 +110,8 @@ def _mentions_role(complaint: Complaint, role: str) -> bool:
 
 def _attribute(complaint: Complaint, operations: list[Operation], findings: Findings) -> Finding | None:
     """One that the message names, else those without which the model was seen to build."""
-    changes = [matter.change for matter in findings.matters if matter.kind == "attribute"]
-    needed = [
-        s for s in _settings(operations) if any(change.startswith(f"without {s[1]}=") for change in changes)
-    ]
+    removed = {matter.attribute for matter in findings.matters}
+    needed = [setting for setting in _settings(operations) if setting[1] in removed]
     named = _named_settings(complaint, operations)
     suspects = [s for s in named if s in needed] or named
     if not (suspects := suspects[:1] or needed[:2]):

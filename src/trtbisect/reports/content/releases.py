@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from trtbisect.failure import Criterion, Verdict
+from trtbisect.failure import Verdict
 from trtbisect.reports.content import jetpack
+from trtbisect.store.findings import Words
 from trtbisect.store.releases import History, Trial, numbers_of
 
 _MOST_NAMED = 6
 _DOES = {
     Verdict.REPRODUCED: "shows the failure",
-    Verdict.BUILT: "builds",
     Verdict.OTHER: "fails in another way",
     Verdict.INCONCLUSIVE: "gives no verdict",
 }
@@ -28,16 +28,14 @@ class Answer:
     """An upgrade is all that the user needs."""
 
 
-def what_it_does(verdict: Verdict, goal: Criterion) -> str:
+def what_it_does(verdict: Verdict, words: Words) -> str:
     """Completes "the model ..."."""
-    if verdict is Verdict.BUILT and goal.signature.kind == "wrong-output":
-        return "gives the right output"
-    return _DOES[verdict]
+    return words.succeeds if verdict is Verdict.BUILT else _DOES[verdict]
 
 
-def answer_of(history: History, goal: Criterion) -> Answer:
-    words = _Words(history, goal)
-    return Answer(" ".join(words.headline()), list(words.remarks()), words.latest(), words.is_fixed)
+def answer_of(history: History, words: Words) -> Answer:
+    told = _Story(history, words)
+    return Answer(" ".join(told.headline()), list(told.remarks()), told.latest(), told.is_fixed)
 
 
 def as_data(history: History | None) -> dict[str, Any]:
@@ -70,9 +68,9 @@ def _dotted(numbers: tuple[int, ...]) -> str:
     return ".".join(map(str, numbers))
 
 
-class _Words:
-    def __init__(self, history: History, goal: Criterion) -> None:
-        self._does = {verdict: what_it_does(verdict, goal) for verdict in _DOES}
+class _Story:
+    def __init__(self, history: History, words: Words) -> None:
+        self._does = {verdict: what_it_does(verdict, words) for verdict in Verdict}
         self._history, self._works = history, self._does[Verdict.BUILT]
         self._known = {numbers_of(each) for each in (*history.untried, *(t.tensorrt for t in history.trials))}
 

@@ -48,6 +48,11 @@ class Report:
         return fault.fault_of(self.findings)
 
     @property
+    def reason(self) -> str:
+        """For the fault. Findings that are published have no real one."""
+        return (self.findings.accuracy and self.findings.accuracy.real_reason) or self.fault.reason
+
+    @property
     def evidence(self) -> list[str]:
         validity = self.findings.minimal.validity
         return [fault.checker_verdict(validity), fault.runtime_verdict(validity)]

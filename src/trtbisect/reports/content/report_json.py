@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict
 from typing import Any
 
+from trtbisect.failure.masking import KEY_FORMAT
 from trtbisect.reports.content import releases
 from trtbisect.reports.content.fault import fault_of
 from trtbisect.store.accuracy import Accuracy
@@ -24,7 +25,7 @@ def report_data(findings: Findings, builds: int, nodes_built: int, bundle: Bundl
             "tried": True,
             "places": True,
             "occurrences": True,
-            "matters": True,
+            "matters": {"__all__": {"kind", "change", "build"}},
             "passing": {"change", "flags", "build"},
             "from_cuts": True,
             "private": True,
@@ -35,6 +36,7 @@ def report_data(findings: Findings, builds: int, nodes_built: int, bundle: Bundl
         "format": FORMAT,
         "outcome": findings.outcome,
         "signature": asdict(goal.signature),
+        "key_format": KEY_FORMAT,
         "goal": {"stage": goal.stage, "expect": goal.expect, "builds_anyway": goal.builds_anyway},
         "original": {"nodes": findings.original.nodes, "flags": findings.original.flags},
         "minimal": {
@@ -44,23 +46,25 @@ def report_data(findings: Findings, builds: int, nodes_built: int, bundle: Bundl
             "timeout": minimal.timeout,
             "files": minimal.files,
             "original_weights": minimal.original_weights,
+            "own_inputs": minimal.own_inputs,
             "validity": minimal.validity.model_dump(),
         },
         "builds": builds,
         "nodes_built": nodes_built,
         "environment": findings.platform.model_dump(exclude={"private", "target", "check_folder"}),
         "fault": fault_of(findings).kind,
-        "accuracy": findings.accuracy and _accuracy(findings.accuracy),
+        "accuracy": findings.accuracy and _accuracy(findings.accuracy, bool(minimal.own_inputs)),
         "bundle": bundle.model_dump(),
         **chosen,
         **releases.as_data(findings.releases),
     }
 
 
-def _accuracy(accuracy: Accuracy) -> dict[str, Any]:
+def _accuracy(accuracy: Accuracy, own_inputs: bool) -> dict[str, Any]:
     return {
         **accuracy.minimal.model_dump(include={"error", "tolerance", "output"}),
-        **accuracy.model_dump(include={"tolerances", "synthetic_inputs", "own_inputs"}),
+        **accuracy.model_dump(include={"tolerances", "synthetic_inputs"}),
+        "own_inputs": own_inputs,
     }
 
 

@@ -36,7 +36,7 @@ def _arguments(findings: Findings, model: str, flags: Sequence[str]) -> list[str
 
 def _values(findings: Findings) -> list[str]:
     """What makes run_engine.py or build.py run the engine."""
-    return [f"--inputs={INPUTS}", f"--outputs={ACTUAL}"] * findings.minimal.runs_engine
+    return [f"--inputs={INPUTS}", f"--outputs={ACTUAL}"] if findings.minimal.runs_engine else []
 
 
 def _check_command(findings: Findings, model: str, flags: Sequence[str], folder: str) -> str:

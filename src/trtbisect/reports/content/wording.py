@@ -11,6 +11,7 @@ from trtbisect.reports.content.fault import is_invalid
 from trtbisect.reports.content.releases import Answer, answer_of
 from trtbisect.store.accuracy import Accuracy
 from trtbisect.store.findings import Fault, Findings, Platform
+from trtbisect.store.paths import holds_inputs
 from trtbisect.text import clipped, counted
 
 MAX_TITLE = 200
@@ -52,7 +53,7 @@ def subject(findings: Findings, operators: Sequence[str]) -> str:
 
 
 def headline(findings: Findings, operators: Sequence[str]) -> str:
-    return f"{release(findings.platform)} {findings.goal.kind.verb} {subject(findings, operators)}"
+    return f"{release(findings.platform)} {findings.words.verb} {subject(findings, operators)}"
 
 
 def title(findings: Findings, operators: Sequence[str]) -> str:
@@ -62,7 +63,7 @@ def title(findings: Findings, operators: Sequence[str]) -> str:
     gist = next((found[1] for part in _TELLING_PARTS if (found := re.search(part, text))), text)
     gist = re.sub(r"^(?:(?:\w+ )?\S*[/_]\S*: )+", "", gist)  # Nobody searches for a layer's name.
     board = platform.details.get("Board") or platform.details.get("GPU")
-    start = f"{findings.goal.kind.title} of {release(platform)}"
+    start = f"{findings.words.title} of {release(platform)}"
     middle = f"when running {subject(findings, operators)}" + (f" on {clipped(board, 50)}" if board else "")
     return clipped(f"{start} {middle}: {gist}", MAX_TITLE)
 
@@ -72,7 +73,7 @@ def reproduced(findings: Findings) -> str:
     if not minimal.tries:
         return "It failed during the run, and was not rebuilt from the saved files."
     sentence = f"Reproduced in {minimal.hits}/{minimal.tries} rebuilds from the saved files"
-    if findings.goal.kind.takes_a_timeout and minimal.timeout:
+    if findings.goal.signature.timed_out and minimal.timeout:
         sentence += f", each stopped after {minimal.timeout:g} s"
     return sentence + ("; the failure is flaky." if 0 < minimal.hits < minimal.tries else ".")
 
@@ -85,8 +86,7 @@ def model_facts(findings: Findings, model: ModelProto) -> dict[str, str]:
     listed = ", ".join(
         f"{domain} {version}" if is_other else str(version) for is_other, domain, version in opsets
     )
-    # A run of release 0.1.0 has the exporter only if the minimal model kept it.
-    producer = findings.original.producer or f"{model.producer_name} {model.producer_version}".strip()
+    producer = findings.original.producer
     name, _, version = producer.partition(" ")
     exporter = {"PyTorch": version} if name.lower() == "pytorch" and version else {"Exported by": producer}
     return {label: text for label, text in ({"ONNX opset": listed} | exporter).items() if text}
@@ -97,20 +97,23 @@ def weights(findings: Findings) -> str:
     return "Some of the original weights or constants remain." if remain else "No original weights remain."
 
 
-def inputs(accuracy: Accuracy) -> str:
-    if accuracy.own_inputs:
-        return "inputs.npz holds values that come from the original inputs or weights."
-    return "inputs.npz holds none of the original values."
+def inputs(findings: Findings) -> str:
+    """Whether the bundle holds the user's input values. Nothing where it has no input values at all."""
+    minimal = findings.minimal
+    if minimal.needs_own_inputs:
+        return (
+            f"Values that come from the original inputs or weights are in {' and '.join(minimal.own_inputs)}:"
+            " the failure did not show with others."
+        )
+    files = [name for name in minimal.files if holds_inputs(name)]
+    if minimal.own_inputs or not files:
+        return ""
+    return f"{' and '.join(files)} {'holds' if len(files) == 1 else 'hold'} none of the original values."
 
 
 def comparison(accuracy: Accuracy) -> str:
     whole = f" In the full model: {accuracy.whole}" if accuracy.whole else ""
     return f"Expected is what ONNX Runtime gives in FP32, without optimisations.{whole}"
-
-
-def works(findings: Findings) -> str:
-    """What a model without the failure does."""
-    return "works" if findings.goal.compares_outputs else "builds"
 
 
 def caveats(findings: Findings) -> list[str]:
@@ -140,7 +143,7 @@ def caveats(findings: Findings) -> list[str]:
 
 
 def releases(findings: Findings) -> Answer | None:
-    return answer_of(findings.releases, findings.goal) if findings.releases else None
+    return answer_of(findings.releases, findings.words) if findings.releases else None
 
 
 def advice(findings: Findings, fault: Fault) -> str:

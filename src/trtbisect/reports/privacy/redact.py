@@ -16,7 +16,20 @@ from trtbisect.store.findings import Findings
 from trtbisect.targets import flags as trtexec_flags
 
 _OUR_WORDS = frozenset(
-    {"outcome", "kind", "stage", "verdict", "builder", "runtime", "tensorrt", "log", "files", "releases"}
+    {
+        "outcome",
+        "kind",
+        "stage",
+        "verdict",
+        "builder",
+        "runtime",
+        "tensorrt",
+        "log",
+        "files",
+        "releases",
+        "words",
+        "own_inputs",
+    }
 )
 """Fields whose values we chose, and which must stay as they are."""
 _PUBLIC_EXPORTER = re.compile(r"pytorch \d{1,2}\.\d{1,2}(?:\.\d{1,2})?(?!\d)")
@@ -41,14 +54,24 @@ def scrubbed(findings: Findings, scrub: Scrubber) -> Findings:
     return public
 
 
-def anonymous(findings: Findings, scrub: Scrubber) -> Findings:
+def published(findings: Findings, scrub: Scrubber) -> Findings:
+    """For the bundle and the posts: also without the values that the user's own model computes."""
+    public = _anonymous(findings, scrub) if findings.private else scrubbed(findings, scrub)
+    if accuracy := public.accuracy:
+        accuracy.real_reason, accuracy.ranges = None, []
+        if public.minimal.held_back:
+            accuracy.small_inputs, accuracy.minimal.elements = {}, []
+    return public
+
+
+def _anonymous(findings: Findings, scrub: Scrubber) -> Findings:
     """For `--private`: also without all that describes the user's model and not the minimal one."""
     secrets = Secrets(findings.secrets)
     new_names = {old: new for new, old in names_back(findings).items()}
     public = scrubbed(_with_local_files(findings, hide_names=True), scrub)
     public.places, public.occurrences, public.tried, public.notes = [], [], [], []
     if public.accuracy:
-        public.accuracy.whole, public.accuracy.ranges = None, []
+        public.accuracy.whole = None
     public.workaround = public.split = public.withheld = None
     if not is_ordinary(public.platform.check or ""):
         public.platform.check = None

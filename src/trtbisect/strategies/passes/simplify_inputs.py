@@ -2,18 +2,14 @@ from collections.abc import Iterator
 
 from trtbisect.graph.edits.inputs import SimplifyInput
 from trtbisect.graph.edits.nodes import Together
-from trtbisect.graph.inference.feeds import Detail
+from trtbisect.graph.privacy.inputs import own_feeds
 from trtbisect.strategies import Edit, Graph, singly
 
 
 @singly
 def simplify_inputs(graph: Graph) -> Iterator[Edit]:
     """Replace real input values by a few that can be checked by eye, and that give nothing away."""
-    real = [
-        name
-        for name, feed in graph.feeds.items()
-        if feed.load and feed.detail > Detail.OURS and not feed.is_shape
-    ]
+    real = own_feeds(graph)
     for names in (real, *([name] for name in real if len(real) > 1)):
         for how in ("counting", "magnitude", "rounded") if names else ():
             yield Together(tuple(SimplifyInput(name, how) for name in names))

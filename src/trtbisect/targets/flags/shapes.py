@@ -244,3 +244,7 @@ def _text(shape: Shape) -> str:
 
 def _written(name: str, shapes: Mapping[str, Shape]) -> list[str]:
     return syntax.pair_listing(name, {key: _text(shape) for key, shape in shapes.items()})
+
+
+def is_shape_flag(flag: str) -> bool:
+    return syntax.option(flag) in (*RANGE, "--shapes")

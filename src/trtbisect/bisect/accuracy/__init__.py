@@ -1,1 +1,0 @@
-"""`--accuracy`: judging an engine's outputs, saying why they are wrong, and making them right."""

@@ -1,0 +1,1 @@
+"""`--workaround`: a change with which the whole model works, or else a split around the faulty nodes."""

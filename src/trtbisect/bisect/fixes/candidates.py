@@ -1,0 +1,138 @@
+"""Tries each fix on a minimal model, where builds are cheap, and says where the whole model needs it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass
+
+from trtbisect.bisect.context import Context
+from trtbisect.bisect.fixes.fix import BREAK_FUSION, RAISE_OPSET, Fix, of_rule
+from trtbisect.bisect.fixes.flag_fixes import flag_fixes
+from trtbisect.bisect.fixes.messages import STEP, ending_of, operators
+from trtbisect.bisect.oracle.runner import BuildOptions
+from trtbisect.bisect.reducer.result import Reduction
+from trtbisect.bisect.testcase import Candidate
+from trtbisect.bisect.whole.known_failures import home
+from trtbisect.bisect.whole.occurrences import places_of
+from trtbisect.failure import Verdict
+from trtbisect.graph.graph import Graph
+from trtbisect.graph.matching.patterns import occurrences
+from trtbisect.graph.rewrites.registry import LAST_RESORTS, LOWERINGS, VARIANTS
+from trtbisect.graph.rewrites.sites import BrokenRule
+from trtbisect.store.run import BuildRecord
+
+_MOST_SINGLES = 12
+
+
+@dataclass(frozen=True)
+class FixCandidate:
+    fix: Fix
+    scopes: tuple[tuple[str, ...], ...]
+    """The nodes of the whole model to change: the fewest first, then more."""
+    is_proven: bool
+    """It fixed the minimal model."""
+
+
+class FixCandidates:
+    """For one failure of one graph, least intrusive first."""
+
+    def __init__(
+        self, context: Context, failure: Reduction, graph: Graph, tried: Callable[[str], None]
+    ) -> None:
+        self._context, self._failure, self._graph, self._tried = context, failure, graph, tried
+        self._minimal = failure.best
+        self._failing: set[str] | None = None
+
+    async def __aiter__(self) -> AsyncIterator[FixCandidate]:
+        undecided = []
+        for fix in await self._fixes():
+            try:
+                nodes, is_refuted = await self._try_on_minimal(fix)
+                if nodes is not None and (scopes := await asyncio.to_thread(self._like, fix, nodes)):
+                    yield FixCandidate(fix, await self._narrowed(fix, scopes), is_proven=True)
+                elif fix.rule and fix.rule not in VARIANTS and not is_refuted:
+                    undecided.append(fix)
+            except BrokenRule as error:
+                self._context.progress.notice(f"Passing over a rewrite, because {error}.")
+                self._tried(f"With {fix.change}: {error}.")
+        # The reducer may have taken from the minimal model what a rule needs, such as the Reshape after it.
+        for fix in undecided:
+            try:
+                if scopes := await asyncio.to_thread(self._near_home, fix):
+                    yield FixCandidate(fix, scopes, is_proven=False)
+            except BrokenRule as error:
+                self._tried(f"With {fix.change}: {error}.")
+
+    async def _fixes(self) -> list[Fix]:
+        goal, users = self._failure.goal, self._context.plan.schedule.rules
+        if goal.in_parser:
+            return [*map(of_rule, (*users, *LOWERINGS, *VARIANTS, *LAST_RESORTS)), RAISE_OPSET]
+        return [
+            *await flag_fixes(self._context, self._graph, self._minimal),
+            *map(of_rule, (*users, *VARIANTS, *LOWERINGS)),
+            BREAK_FUSION,
+            *map(of_rule, LAST_RESORTS),
+        ]
+
+    async def _try_on_minimal(self, fix: Fix) -> tuple[Sequence[str] | None, bool]:
+        """The nodes whose change lets it build, if any; and whether the failure outlasted every change."""
+        matches = await asyncio.to_thread(fix.matches, self._minimal, None) if fix.matches else []
+        # All at once comes first: if the failure outlasts that, no single change is likely to end it.
+        build = await self._build(fix, matches) if matches or not fix.matches else None
+        if 1 < len(matches) <= _MOST_SINGLES and not (build and build.verdict == Verdict.REPRODUCED):
+            for match in matches:
+                if (single := await self._build(fix, [match])) and single.verdict == Verdict.BUILT:
+                    return [match], False
+        if build and build.verdict == Verdict.BUILT:
+            return matches, False
+        if build:
+            self._tried(f"With {fix.change}, {operators(self._minimal)} {ending_of(build)}")
+        # A model of constants alone must still show them as outputs, which the whole model need not.
+        return None, bool(build and build.verdict == Verdict.REPRODUCED and self._minimal.inputs)
+
+    async def _build(self, fix: Fix, nodes: Sequence[str]) -> BuildRecord | None:
+        fixed = await asyncio.to_thread(fix.apply, self._minimal, nodes)
+        if fixed is None:
+            return None
+        case = Candidate(self._context.plan, fixed)
+        return (await self._failure.oracle.test(case, BuildOptions(STEP), any_failure=True)).last
+
+    async def _narrowed(self, fix: Fix, scopes: tuple[tuple[str, ...], ...]) -> tuple[tuple[str, ...], ...]:
+        """A change that costs something goes first only to the places that fail when built alone."""
+        if len(scopes[0]) < 2 or (fix.rule and (fix.rule.everywhere or fix.rule in VARIANTS)):
+            return scopes
+        if self._failing is None:
+            self._failing = {
+                node
+                for place in await places_of(self._context.plan, self._failure, self._graph)
+                for node in place
+            }
+        fewer = tuple(node for node in scopes[0] if node in self._failing)
+        return (fewer, *scopes) if 0 < len(fewer) < len(scopes[0]) else scopes
+
+    def _like(self, fix: Fix, nodes: Sequence[str]) -> tuple[tuple[str, ...], ...]:
+        """The twins of these nodes of the minimal model."""
+        if not fix.matches:
+            return ((),)
+        places = occurrences(self._minimal, self._graph)
+        return self._scopes(fix, {place[node] for place in places for node in nodes if node in place})
+
+    def _near_home(self, fix: Fix) -> tuple[tuple[str, ...], ...]:
+        assert fix.rule and fix.matches
+        graph, nodes = self._graph, home(self._failure, self._graph)
+        if fix.rule.ops:
+            results = [name for node in nodes for name in graph.producer[node].outputs]
+            nodes |= {reader.id for name in results for reader in graph.readers.get(name, ())}
+            nodes |= {owner for node in nodes if (owner := graph.producer[node].owner)}
+        return self._scopes(fix, nodes)
+
+    def _scopes(self, fix: Fix, nodes: set[str]) -> tuple[tuple[str, ...], ...]:
+        """A rule that falls short at these nodes is worth trying at each node of their kind."""
+        assert fix.matches
+        graph, near = self._graph, tuple(fix.matches(self._graph, nodes))
+        if not near or not fix.rule:
+            return (near,) if near else ()
+        if fix.rule.everywhere:
+            return (tuple(fix.matches(graph, None)),)
+        ops = {graph.producer[node].op for node in nodes}
+        alike = tuple(fix.matches(graph, {node.id for node in graph.nodes if node.op in ops}))
+        return (near,) if alike == near else (near, alike)

@@ -1,0 +1,100 @@
+"""A change that may let a model build."""
+
+from collections.abc import Callable, Collection, Container, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from trtbisect.bisect.reducer.result import Reduction
+from trtbisect.graph.graph import Graph
+from trtbisect.graph.rewrites import Rule
+from trtbisect.graph.rewrites.apply import matches, rewrite
+from trtbisect.graph.rewrites.signature_edits import with_newer_opset, with_outputs
+from trtbisect.graph.rewrites.whole_model import NEWER_OPSET
+
+
+@dataclass(frozen=True)
+class Fix:
+    change: str
+    """Completes "The model builds with ..."."""
+    cost: str
+    apply: Callable[[Graph, Sequence[str]], Graph | None]
+    """Takes the ids of the nodes to change."""
+    matches: Callable[[Graph, Collection[str] | None], Sequence[str]] | None = None
+    """Those of some nodes, or of all, that it can change. None if it concerns the model as a whole."""
+    rule: Rule | None = None
+    in_script: str | None = None
+    """For a change to the model that is no rule: its function in the script's `program.py`."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """A fix, at some nodes of a graph."""
+
+    fix: Fix
+    before: Graph
+    nodes: tuple[str, ...]
+    failure: Reduction | None = None
+    """None if the log named the nodes, so that nothing had to be reduced."""
+
+    @property
+    def edges(self) -> list[str]:
+        """The tensors that are now computed in another way."""
+        nodes = self.nodes if self.fix.rule else ()
+        return [name for node in nodes for name in self.before.producer[node].outputs if name]
+
+    def made(self, node: str) -> bool:
+        """Whether a node of a later graph is one that this change touched or wrote."""
+        return is_from(node, {*self.nodes, *self.edges})
+
+
+class Changed(NamedTuple):
+    graph: Graph
+    changes: list[Change]
+    """Those that led to it."""
+
+    def then(self, fix: Fix, nodes: Sequence[str] = (), failure: Reduction | None = None) -> "Changed | None":
+        """None if the fix does not apply. Slow."""
+        if (graph := fix.apply(self.graph, nodes)) is None:
+            return None
+        return Changed(graph, [*self.changes, Change(fix, self.graph, tuple(nodes), failure)])
+
+
+def is_from(node: str, sources: Container[str]) -> bool:
+    """A rule names what it writes after the node that it replaces, with a slash between."""
+    while node and node not in sources:
+        node = node.rpartition("/")[0]
+    return bool(node)
+
+
+def of_rule(rule: Rule) -> Fix:
+    return Fix(rule.change, rule.cost, partial(rewrite, rule), partial(matches, rule), rule)
+
+
+def _inner_results(graph: Graph, nodes: Collection[str] | None) -> list[str]:
+    return [
+        node.id
+        for node in graph.nodes
+        if (nodes is None or node.id in nodes)
+        and not node.owner
+        and node.id in graph.readers
+        and node.id not in graph.outputs
+        and graph.fact(node.id)
+    ]
+
+
+BREAK_FUSION = Fix(
+    "an inner tensor as an extra output",
+    "Each extra output is written to memory, and needs a buffer at run time; that is usually a small cost.",
+    with_outputs,
+    _inner_results,
+    in_script="extra_outputs",
+)
+"""TensorRT cannot fuse across a tensor that it must hand over."""
+
+RAISE_OPSET = Fix(
+    f"opset {NEWER_OPSET}",
+    f"Opset {NEWER_OPSET} needs TensorRT 8.6 or later.",
+    lambda graph, _: with_newer_opset(graph),
+    in_script="newer_opset",
+)

@@ -1,0 +1,104 @@
+"""Fixes that only add flags."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from typing import NamedTuple
+
+from trtbisect.bisect.context import Context
+from trtbisect.bisect.fixes.fix import Fix
+from trtbisect.errors import BadInput
+from trtbisect.graph.graph import Graph
+from trtbisect.graph.proto.values import is_float
+from trtbisect.targets.flags import expressible, units
+from trtbisect.targets.flags.formats import is_standalone
+from trtbisect.targets.flags.syntax import has, option, value, value_of
+
+_LEVEL = "--builderOptimizationLevel"
+_USUAL_LEVEL = 3
+_LAYER = "{layer}"
+
+
+class _Offer(NamedTuple):
+    change: str
+    cost: str
+    flags: tuple[str, ...]
+    """Those that hold `_LAYER` get an entry for each layer."""
+
+
+async def flag_fixes(context: Context, graph: Graph, minimal: Graph) -> list[Fix]:
+    """Those that can matter with the graph's flags, and that every target accepts."""
+    return await _accepted(context, _offers(list(chain(*graph.flags)), minimal))
+
+
+async def layers_in_fp32(context: Context, graph: Graph) -> Fix | None:
+    return next(iter(await _accepted(context, _in_fp32(list(chain(*graph.flags))))), None)
+
+
+async def _accepted(context: Context, offers: Iterator[_Offer]) -> list[Fix]:
+    fixes = []
+    for change, cost, flags in offers:
+        try:
+            for member in context.runner.pool.members:
+                await member.target.check_flags([flag.replace(_LAYER, "layer") for flag in flags])
+        except BadInput:
+            continue
+        matches = _layers if any(_LAYER in flag for flag in flags) else None
+        fixes.append(Fix(change, cost, partial(_with_flags, context.plan.flags, flags), matches))
+    return fixes
+
+
+def _offers(flags: Sequence[str], minimal: Graph) -> Iterator[_Offer]:
+    if has(flags, "--useDLACore") and not is_standalone(flags):
+        on_gpu = (f"--layerDeviceTypes={_LAYER}:GPU",)
+        cost = "Each layer on the GPU splits the DLA's part in two, with a copy each way."
+        yield _Offer("a layer on the GPU", cost, on_gpu)
+        if not has(flags, "--allowGPUFallback"):
+            yield _Offer("a layer on the GPU, and GPU fallback", cost, (*on_gpu, "--allowGPUFallback"))
+    if any(node.op == "Attention" for node in minimal.nodes):
+        cost = "Attention without a fused kernel is slower, most of all for long sequences."
+        yield _Offer("--decomposableAttentions", cost, ("--decomposableAttentions=*",))
+    yield from _in_fp32(flags)
+    level = value_of(flags, _LEVEL)
+    for lower in reversed(range(min(int(level) if level.isdecimal() else _USUAL_LEVEL, _USUAL_LEVEL))):
+        slower = "slower" if lower else "much slower"
+        cost = f"Level {lower} tries fewer kernels, so the whole engine may be {slower}."
+        yield _Offer(f"{_LEVEL}={lower}", cost, (f"{_LEVEL}={lower}",))
+
+
+def _in_fp32(flags: Sequence[str]) -> Iterator[_Offer]:
+    if has(flags, "--fp16", "--bf16", "--int8", "--best") and not has(flags, "--stronglyTyped"):
+        is_constrained = value_of(flags, "--precisionConstraints") == "prefer"
+        obey = () if is_constrained else ("--precisionConstraints=obey",)
+        cost = "The layers in FP32 take perhaps twice as long."
+        yield _Offer("a layer in FP32", cost, (*obey, f"--layerPrecisions={_LAYER}:fp32"))
+
+
+def _layers(graph: Graph, nodes: Collection[str] | None) -> list[str]:
+    """TensorRT refuses a precision for a layer of integers, which never runs on the DLA either."""
+    return [
+        node.id
+        for node in graph.nodes
+        if (nodes is None or node.id in nodes)
+        and expressible(node.name)
+        and (fact := graph.fact(node.id))
+        and fact.element
+        and is_float(fact.element)
+    ]
+
+
+def _with_flags(users: Sequence[str], flags: Sequence[str], graph: Graph, nodes: Sequence[str]) -> Graph:
+    """The user's units stay as they are. Each of ours is one flag, which overrides theirs."""
+    theirs = [unit for unit in graph.flags if unit in units(users)]
+    ours = {option(unit[0]): unit[0] for unit in graph.flags if unit not in theirs}
+    names = [graph.layer_origin(graph.producer[node]) for node in nodes]
+    for flag in flags:
+        name = option(flag)
+        if _LAYER in flag:
+            before = value_of([*ours.values(), *(each for unit in theirs for each in unit)], name)
+            added = (value(flag).replace(_LAYER, layer) for layer in names)
+            flag = f"{name}={','.join(filter(None, (before.rstrip(','), *added)))}"
+        ours[name] = flag
+    changed = (*theirs, *((flag,) for flag in ours.values()))
+    return replace(graph, flags=changed, edited=True, inherited_info=graph.observe())

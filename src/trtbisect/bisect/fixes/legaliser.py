@@ -1,0 +1,168 @@
+"""Rewrites the nodes that the parser's log names. That takes no reduction, and one build for them all."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from trtbisect.bisect.fixes.fix import RAISE_OPSET, Change, Fix, is_from, of_rule
+from trtbisect.graph.graph import Graph, Node
+from trtbisect.graph.proto.walk import bodies
+from trtbisect.graph.rewrites import Rule
+from trtbisect.graph.rewrites.apply import matches, rewrite
+from trtbisect.graph.rewrites.registry import LAST_RESORTS, LOWERINGS
+from trtbisect.graph.rewrites.sites import BrokenRule
+
+_REFUSED = re.compile(
+    r"While parsing node number -?\d+ \[[\w.:]+ -> \"(.*)\"\]|In node -?\d+ with name: (.+?) and operator: "
+)
+_MOST_PASSES = 4
+
+
+def refused_nodes(graph: Graph, log: Path, hints: Sequence[Sequence[str]]) -> set[str]:
+    """The ids of the nodes that the log names; or, if it names a tensor, of the nodes at that."""
+    names = set[str]()
+    if log.is_file():
+        with log.open(errors="replace") as lines:
+            for line in lines:
+                names.update(name for found in _REFUSED.findall(line) for name in found if name)
+
+    def is_named(node: Node, among: Collection[str], tensors: Iterable[str]) -> bool:
+        return any(name in among for name in (node.name, *map(graph.origin, tensors)))
+
+    if named := {node.id for node in graph.nodes if is_named(node, names, node.outputs)}:
+        return named
+    suspects = set(hints[0]) - {""} if hints else set()
+    return {node.id for node in graph.nodes if is_named(node, suspects, (*node.inputs, *node.outputs))}
+
+
+@dataclass
+class Legaliser:
+    """`check` returns whether a graph with these further changes is still equal to the original."""
+
+    users_rules: Sequence[Rule]
+    check: Callable[[Graph, Sequence[Change]], object]
+    broken: Callable[[Rule, BrokenRule], None]
+    _banned: set[tuple[Rule | Fix, str]] = field(default_factory=set)
+    """Each with the operator for which it has failed."""
+
+    def round(self, graph: Graph, refused: set[str]) -> tuple[Graph, list[Change]]:
+        """The first rule that suits each refused node. No changes, if there is none."""
+        while True:
+            changed, changes = self._first_plan(graph, refused)
+            if not changes or self.check(changed, changes):
+                return changed, changes
+            after = [*(change.before for change in changes[1:]), changed]
+            wrong = next(
+                (n for n in range(len(changes) - 1) if not self.check(after[n], changes[: n + 1])), -1
+            )
+            self.ban(changes[wrong])
+
+    def ban(self, change: Change) -> None:
+        ops = {change.before.producer[node].op for node in change.nodes} or {""}
+        self._banned.update((change.fix.rule or change.fix, op) for op in ops)
+
+    def _first_plan(self, graph: Graph, refused: set[str]) -> tuple[Graph, list[Change]]:
+        owners = {owner for node in refused if (owner := graph.producer[node].owner)}
+        innermost, rules = refused - owners, (*self.users_rules, *LOWERINGS)
+        # The log may name only the If or Loop around a node.
+        within = {node.id for node in graph.nodes if node.owner and graph.top_level(node).id in innermost}
+        if (plan := self._plan(graph, innermost, owners | within, rules))[1]:
+            return plan
+        if (RAISE_OPSET, "") not in self._banned and (newer := RAISE_OPSET.apply(graph, ())):
+            left = {
+                n for n in innermost if n in newer.producer and newer.producer[n].op == graph.producer[n].op
+            }
+            changed, changes = self._plan(newer, left, set(), rules)
+            if changes or left != innermost:
+                return changed, [Change(RAISE_OPSET, graph, ()), *changes]
+        flow = owners | {node for node in _next_to(graph, refused) if bodies(graph.producer[node].proto)}
+        if (plan := self._plan(graph, flow, set(), rules))[1]:
+            return plan
+        return self._plan(graph, innermost | flow, set(), LAST_RESORTS)
+
+    def _plan(
+        self, graph: Graph, refused: set[str], around: set[str], rules: Sequence[Rule]
+    ) -> tuple[Graph, list[Change]]:
+        """A rule for what every TensorRT lacks also takes the nodes around and next to a refused one."""
+        changes: list[Change] = []
+        left, start = set(refused), graph
+
+        def attempt(rule: Rule, triggers: set[str]) -> None:
+            nonlocal graph
+            try:
+                is_sure = rule.everywhere and rule.ops
+                nodes = self._scope(
+                    rule, graph, triggers | _next_to(graph, triggers) if is_sure else triggers
+                )
+                changed = rewrite(rule, graph, nodes) if nodes else None
+            except BrokenRule as error:
+                self.broken(rule, error)
+                return
+            if changed and _outline(changed) != _outline(graph):
+                changes.append(Change(of_rule(rule), graph, nodes))
+                left.difference_update(nodes)
+                graph = changed
+
+        for rule in rules:
+            attempt(rule, left | around if rule.everywhere else left)
+        # What the rules wrote may itself be something that TensorRT lacks. The rules for regions go last.
+        sure = sorted((rule for rule in LOWERINGS if rule.everywhere), key=lambda rule: not rule.ops)
+        done = 0
+        for _ in range(_MOST_PASSES):
+            if done == len(changes):
+                break
+            done = len(changes)
+            for rule in sure:
+                edges = {name for change in changes for name in change.edges}
+                written = (n for n in graph.nodes if n != start.producer.get(n.id) and is_from(n.id, edges))
+                attempt(rule, {node.id for node in written})
+        return graph, changes
+
+    def _scope(self, rule: Rule, graph: Graph, triggers: set[str]) -> tuple[str, ...]:
+        """The nodes to rewrite, if the rule suits one of `triggers`. Their twins would be refused next."""
+        nodes = [graph.producer[node] for node in triggers if node in graph.producer]
+        wanted = [node for node in nodes if (rule, node.op) not in self._banned]
+        if rule.everywhere and wanted:
+            if rule.ops and not any(op.rpartition(".")[2] == node.op for op in rule.ops for node in wanted):
+                return ()
+            found = matches(rule, graph)
+        else:
+            kinds = {
+                _kind(graph, graph.producer[node]) for node in matches(rule, graph, [n.id for n in wanted])
+            }
+            ops = {node.op for node in wanted}
+            found = matches(
+                rule, graph, [n.id for n in graph.nodes if n.op in ops and _kind(graph, n) in kinds]
+            )
+        return found if any(node.id in found for node in wanted) else ()
+
+
+def _next_to(graph: Graph, nodes: Iterable[str]) -> set[str]:
+    present = [graph.producer[node] for node in nodes if node in graph.producer]
+    sources = {graph.producer[name].id for node in present for name in node.reads if name in graph.producer}
+    return sources | {
+        reader.id for node in present for name in node.outputs for reader in graph.readers.get(name, ())
+    }
+
+
+def _kind(graph: Graph, node: Node) -> Hashable:
+    facts = [graph.fact(name) for name in (*node.inputs, *node.outputs)]
+    tensors = tuple(fact and (fact.element, len(fact.shape), fact.value_known) for fact in facts)
+    return _settings(node), tensors
+
+
+def _settings(node: Node) -> Hashable:
+    attributes = () if bodies(node.proto) else node.proto.attribute
+    return (
+        node.op,
+        node.proto.domain,
+        len(node.outputs),
+        tuple(sorted(a.SerializeToString() for a in attributes)),
+    )
+
+
+def _outline(graph: Graph) -> object:
+    """A rule for a whole region may leave the graph as it was, if it cannot follow the region to its end."""
+    return Counter(map(_settings, graph.nodes)), len(graph.constants)

@@ -1,0 +1,101 @@
+"""Where nothing fixes a failure: its nodes go to ONNX Runtime, and TensorRT builds the rest in parts."""
+
+import asyncio
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from trtbisect.bisect.fixes.equivalence import Equality, Unequal, Values, compare, results_of
+from trtbisect.bisect.fixes.messages import ending_of
+from trtbisect.bisect.fixes.search import Impasse
+from trtbisect.bisect.fixes.trials import Trials
+from trtbisect.bisect.testcase import SavedCase
+from trtbisect.bisect.whole.build import WholeBuild
+from trtbisect.bisect.whole.occurrences import places_of
+from trtbisect.files import remove
+from trtbisect.graph.matching.patterns import occurrences
+from trtbisect.graph.partition.split import Part, split
+from trtbisect.graph.rewrites.signature_edits import with_outputs
+from trtbisect.store.paths import SPLIT, WORKAROUND_FILES
+
+STEP = "split"
+_MOST_ROUNDS = 8
+
+
+@dataclass(frozen=True)
+class Parts:
+    parts: list[Part]
+    saved: list[SavedCase]
+    equality: Equality
+
+
+class Partitioner:
+    def __init__(self, trials: Trials) -> None:
+        self._trials, self._context, self._tried = trials, trials.context, trials.tried
+
+    async def run(self, start: Impasse) -> Parts | None:
+        original, dealt_with = start.graph, [*(c.failure for c in start.changes if c.failure), start.failure]
+        faulty: set[str] = set()
+        for _ in range(_MOST_ROUNDS):
+            self._context.progress.step_began(STEP)
+            more = {
+                node
+                for place in await places_of(self._context.plan, dealt_with[-1], original)
+                for node in place
+            } - faulty
+            if not more:  # The failure needs more of its surroundings than a place has.
+                places = await asyncio.to_thread(occurrences, dealt_with[-1].best, original)
+                more = {node for place in places for node in place.values()} - faulty
+            faulty |= more
+            parts = await asyncio.to_thread(split, original, faulty) if more else []
+            if all(part.runs_on == "onnxruntime" for part in parts):
+                self._tried("A split would leave nothing that TensorRT builds.")
+                return None
+            try:
+                equality = await asyncio.to_thread(self._check, parts)
+            except Unequal as error:
+                self._tried(f"A split does not work in ONNX Runtime: {error}")
+                return None
+            saved = await asyncio.to_thread(self._save, parts)
+            failed = await self._first_to_fail(parts, saved)
+            if failed is None:
+                return Parts(parts, saved, equality)
+            if failed.found is None:
+                self._tried(f"A part of a split {ending_of(failed.build)}")
+                return None
+            dealt_with.append(await self._trials.failure_of(failed, dealt_with))
+        self._tried(f"A split still had a part that fails, after {_MOST_ROUNDS} failures were taken out.")
+        return None
+
+    def _check(self, parts: list[Part]) -> Equality:
+        original = self._trials.original
+        ours = [part.graph for part in parts if part.runs_on == "onnxruntime"]
+        edges = [name for graph in ours for name in graph.outputs if name in original.producer]
+        edges = [name for name in edges if name not in original.outputs]
+        equality = compare(with_outputs(original, edges), partial(_run_in_turn, parts), edges=len(edges))
+        if equality.max_difference is None:
+            # A split whose own part ONNX Runtime cannot run would be of no use.
+            for graph in ours:
+                results_of(graph, graph.input_values())
+        return equality
+
+    def _save(self, parts: list[Part]) -> list[SavedCase]:
+        remove(self._trials.scratch)
+        return [
+            self._trials.save(part.graph, Path(SPLIT, f"{part.name}.onnx"), Path(WORKAROUND_FILES, part.name))
+            for part in parts
+        ]
+
+    async def _first_to_fail(self, parts: list[Part], saved: list[SavedCase]) -> WholeBuild | None:
+        for part, files in zip(parts, saved, strict=True):
+            if part.runs_on == "tensorrt":
+                whole = await self._trials.known.build(part.graph, STEP, files)
+                if not whole.builds:
+                    return whole
+        return None
+
+
+def _run_in_turn(parts: list[Part], values: Values) -> Values:
+    for part in parts:
+        values = values | results_of(part.graph, values)
+    return values

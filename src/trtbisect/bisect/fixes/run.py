@@ -1,0 +1,155 @@
+"""Tries the proposers of fixes in turn, and hands over the first that works: its files, and its findings."""
+
+import asyncio
+from dataclasses import replace
+from pathlib import Path
+
+from trtbisect.bisect.context import Context
+from trtbisect.bisect.fixes.description import describe, describe_split
+from trtbisect.bisect.fixes.equivalence import UNCHANGED, Equality
+from trtbisect.bisect.fixes.fix import Change, Changed, Fix
+from trtbisect.bisect.fixes.messages import STEP, brief, whole_model_with
+from trtbisect.bisect.fixes.partition import Partitioner
+from trtbisect.bisect.fixes.precision import PrecisionFixes
+from trtbisect.bisect.fixes.script import NoScript, write_script
+from trtbisect.bisect.fixes.search import Impasse, WorkaroundSearch
+from trtbisect.bisect.fixes.trials import Trial, Trials
+from trtbisect.bisect.rundir.recorder import Recorder
+from trtbisect.bisect.testcase import Candidate, flags_moved
+from trtbisect.bisect.trust.witness import Witness
+from trtbisect.bisect.whole.known_failures import KnownFailures
+from trtbisect.graph.graph import Graph
+from trtbisect.graph.matching.patterns import source_region
+from trtbisect.graph.partition import split
+from trtbisect.graph.rewrites.signature_edits import without_functions
+from trtbisect.store.paths import OF_A_WORKAROUND, SCRATCH_PREFIX, SPLIT, WORK, WORKAROUND, WORKAROUND_SCRIPT
+from trtbisect.store.workaround import ChangeDetail
+
+_NOT_COMPARED = Equality(None, "")
+"""A change of precision is judged by its engine, since ONNX Runtime does not round as that does."""
+
+
+async def find_workaround(
+    context: Context, known: KnownFailures, recorder: Recorder, fitting: Graph | None
+) -> None:
+    """`fitting` is the user's model with sizes at which it builds, if it only lacks those.
+
+    May be cancelled: models are built in a scratch folder, and move out of it only once they count.
+    """
+    context.progress.step_began(STEP)
+    fixer, first = _Fixer(context, known, recorder), known.first
+    try:
+        if reason := await asyncio.to_thread(first.symptom.why_inherent):
+            recorder.tried(reason)
+        else:
+            await fixer.run(fitting)
+    except asyncio.CancelledError:
+        recorder.tried("The run ended before the search did. Resume it to go on.")
+        raise
+    finally:
+        for name in OF_A_WORKAROUND:  # Of an earlier command.
+            context.store.files.remove(context.store.folder / name, but=fixer.delivered)
+    recorder.save()
+    if not fixer.delivered:  # That nothing works may be the machine's doing.
+        await Witness(first.oracle, first.symptom).require(Candidate(context.plan, first.best))
+
+
+class _Fixer:
+    def __init__(self, context: Context, known: KnownFailures, recorder: Recorder) -> None:
+        self.delivered: list[Path] = []
+        self._context, self._first, self._recorder = context, known.first, recorder
+        self._folder, self._files = context.store.folder, context.store.files
+        scratch = self._folder / WORK / f"{SCRATCH_PREFIX}{STEP}"
+        self._trials = Trials(context, known, context.original, scratch, recorder.tried)
+
+    async def run(self, fitting: Graph | None) -> None:
+        if fitting and await self._give_sizes(fitting):
+            return
+        fault = self._recorder.findings.fault
+        if fault and fault.kind == "precision" and await self._mend_precision():
+            return
+        self._trials = replace(self._trials, original=await asyncio.to_thread(self._with_failing_nodes))
+        search = WorkaroundSearch(self._trials)
+        if trial := await search.run():
+            await self._hand_over(trial)
+            return
+        if search.impasse and search.impasse.changes and await self._split(search.impasse):
+            return
+        await self._split(Impasse(self._trials.original, (), self._first))
+
+    async def _give_sizes(self, fitting: Graph) -> bool:
+        cost = "The engine takes only these sizes, so give your own."
+        change = Change(
+            Fix("its input sizes given", cost, lambda *_: fitting), self._context.original, (), self._first
+        )
+        return await self._deliver(Changed(fitting, [change]), UNCHANGED)
+
+    async def _mend_precision(self) -> bool:
+        fixes = PrecisionFixes(self._context, self._first)
+        warning = await asyncio.to_thread(fixes.near_misses)
+        async for proposal in fixes:
+            if await self._deliver(proposal, _NOT_COMPARED, warning):
+                return True
+        return False
+
+    async def _deliver(self, proposal: Changed, equality: Equality, warning: str = "") -> bool:
+        """Hand a proposal over if it works as it is, with no further fix."""
+        trial = await self._trials.attempt(proposal.graph, (), proposal.changes, equality)
+        if trial and trial.whole.builds:
+            await self._hand_over(trial, warning)
+            return True
+        if trial and trial.whole.found:
+            cause = brief(trial.whole.found.goal.signature.text)
+            self._recorder.tried(f"{whole_model_with(proposal.changes)} still fails: {cause}")
+        return False
+
+    def _with_failing_nodes(self) -> Graph:
+        """The user's model, with its functions written out if a failure lies in one. Slow."""
+        original, reductions = self._context.original, self._trials.known.reductions
+        if original.model.functions and any(
+            len(source_region(known.best, original)) < len(known.best.nodes) for known in reductions
+        ):
+            original = without_functions(original)
+        for graph in (original, *(known.best for known in reductions)):
+            graph.observe()
+        return original
+
+    async def _hand_over(self, trial: Trial, warning: str = "") -> None:
+        trials, measured = self._trials, self._context.measured
+        flags, _ = self._recorder.portable(
+            flags_moved(trial.saved.on_disk.flags, trials.scratch, self._folder)
+        )
+        workaround = await asyncio.to_thread(describe, trial, trials.original, flags)
+        if trials.original is not self._context.original:
+            workaround.changes.insert(0, "The model's local functions are written out.")
+            workaround.details.insert(0, ChangeDetail(change="local functions written out"))
+        if measured and (measurement := trial.whole.build.measurement):
+            workaround.description += f" {measured.cured}"
+            workaround.equality = f"{workaround.equality} {measurement.text}".strip()
+        workaround.cost = f"{workaround.cost} {warning}".strip()
+        self.delivered = self._files.move_all(trials.scratch, self._folder)
+        self._recorder.findings.workaround = workaround
+        self._recorder.save()  # The model counts, even if the run ends here.
+        try:
+            if script := await write_script(trials, trial, self._folder / WORKAROUND):
+                self._files.move_in(script, self._folder / WORKAROUND_SCRIPT)
+                self.delivered.append(self._folder / WORKAROUND_SCRIPT)
+                workaround.script = WORKAROUND_SCRIPT
+        except NoScript as error:
+            self._recorder.tried(
+                text := f"There is no {WORKAROUND_SCRIPT} for your next export, because {error}"
+            )
+            self._context.progress.notice(text)
+
+    async def _split(self, start: Impasse) -> bool:
+        if (found := await Partitioner(self._trials).run(start)) is None:
+            return False
+        scratch = self._trials.scratch
+        flags = [flags_moved(saved.on_disk.flags, scratch, self._folder) for saved in found.saved]
+        await asyncio.to_thread(split.write_runner, scratch / SPLIT, start.graph, found.parts, flags)
+        description = await asyncio.to_thread(describe_split, self._trials.original, start, found)
+        self.delivered, self._recorder.findings.split = (
+            self._files.move_all(scratch, self._folder),
+            description,
+        )
+        return True

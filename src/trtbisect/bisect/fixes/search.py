@@ -1,0 +1,217 @@
+"""Applies fixes to the whole model, one failure after another, until it builds."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from trtbisect.bisect.fixes.candidates import FixCandidate, FixCandidates
+from trtbisect.bisect.fixes.fix import Change
+from trtbisect.bisect.fixes.legaliser import Legaliser, refused_nodes
+from trtbisect.bisect.fixes.messages import brief, operators, whole_model_with
+from trtbisect.bisect.fixes.trials import Trial, Trials
+from trtbisect.bisect.reducer.result import Reduction
+from trtbisect.bisect.whole.known_failures import home
+from trtbisect.failure import Criterion
+from trtbisect.graph.graph import Graph
+from trtbisect.store.paths import ORIGINAL_LOG
+
+MOST_WHOLE_BUILDS = 24
+MOST_ROUNDS = 24
+"""Of the legaliser. They are counted apart, since a build that the parser ends is quick."""
+
+
+@dataclass(frozen=True)
+class Impasse:
+    """How far the search got: a graph with some changes, and its failure that nothing fixes."""
+
+    graph: Graph
+    changes: tuple[Change, ...]
+    failure: Reduction
+
+
+class WorkaroundSearch:
+    def __init__(self, trials: Trials) -> None:
+        self.impasse: Impasse | None = None
+        self._trials, self._context, self._tried = trials, trials.context, trials.tried
+        self._builds = self._rounds = 0
+
+    async def run(self) -> Trial | None:
+        graph, first = self._trials.original, self._trials.known.first
+        log = self._context.store.folder / ORIGINAL_LOG
+        refused = await _refused(graph, first.goal, log, first.start.suspects)
+        return await self._get_past(graph, (), first.goal, refused, lambda: self._fix(graph, (), first))
+
+    async def _go_on(self, trial: Trial) -> Trial | None:
+        """From a trial that shows a further failure."""
+        assert trial.whole.found
+        goal, refused = trial.whole.found.goal, await self._refused_in(trial)
+        return await self._get_past(
+            trial.whole.graph, trial.changes, goal, refused, lambda: self._fix_next(trial)
+        )
+
+    async def _get_past(
+        self,
+        graph: Graph,
+        changes: tuple[Change, ...],
+        goal: Criterion,
+        refused: set[str],
+        by_reduction: Callable[[], Awaitable[Trial | None]],
+    ) -> Trial | None:
+        """Rewrite the nodes that the parser names, and only if that leads nowhere, go by a minimal model."""
+        if trial := await self._legalise(graph, changes, goal, refused):
+            fixed = trial if trial.whole.builds else await self._fix_next(trial)
+            if fixed or not self._is_stuck_at(trial.changes[len(changes) :]):
+                return fixed
+        return await by_reduction()
+
+    async def _fix_next(self, trial: Trial) -> Trial | None:
+        return await self._fix(trial.whole.graph, trial.changes, await self._further(trial))
+
+    async def _further(self, trial: Trial) -> Reduction:
+        return await self._trials.failure_of(trial.whole, [c.failure for c in trial.changes if c.failure])
+
+    async def _refused_in(self, trial: Trial) -> set[str]:
+        assert trial.whole.found
+        found, log = trial.whole.found, self._context.store.folder / (trial.whole.build.log or "")
+        return await _refused(trial.whole.graph, found.goal, log, found.hints)
+
+    async def _legalise(
+        self, graph: Graph, changes: tuple[Change, ...], goal: Criterion, refused: set[str]
+    ) -> Trial | None:
+        """Rewrite what the parser refuses, for as long as it names nodes for which there is a rule."""
+        furthest = None
+        legaliser = Legaliser(
+            self._context.plan.schedule.rules,
+            lambda changed, more: self._trials.compare(changed, changes, more),
+            lambda rule, error: self._tried(f"With {rule.change}: {error}."),
+        )
+        while refused and self._rounds < MOST_ROUNDS:
+            changed, more = await asyncio.to_thread(legaliser.round, graph, refused)
+            if not more:
+                break
+            self._rounds += 1
+            if (trial := await self._trials.attempt(changed, changes, self._attributed(more))) is None:
+                break
+            if trial.whole.found is None:
+                return trial
+            still = await self._refused_in(trial)
+            if useless := [c for c in more if trial.whole.shows(goal) and _left_refused(c, changed, still)]:
+                self._tried(f"{whole_model_with(useless)} fails as before.")
+                for change in useless:
+                    legaliser.ban(change)
+            else:
+                furthest, graph, changes = trial, changed, trial.changes
+                goal, refused = trial.whole.found.goal, still
+        return furthest
+
+    def _attributed(self, changes: Sequence[Change]) -> list[Change]:
+        """Those at the first failure's nodes deal with it, so a later one of its kind is reduced anew."""
+        first = self._trials.known.first
+        return [
+            replace(c, failure=first) if home(first, c.before).intersection(c.nodes) else c for c in changes
+        ]
+
+    async def _fix(self, graph: Graph, changes: tuple[Change, ...], failure: Reduction) -> Trial | None:
+        async for trial in self._promising(graph, changes, failure):
+            if trial.whole.builds:
+                return trial
+            fixed = await (
+                self._look_behind(trial) if trial.whole.shows(failure.goal) else self._go_on(trial)
+            )
+            if fixed or not self._is_stuck_at(trial.changes[-1:]):
+                return fixed  # No other fix for this failure would help with one that lies elsewhere.
+        self._tried(
+            f"No flag or rewrite fixes {operators(failure.best)}: {brief(failure.goal.signature.text)}"
+        )
+        self.impasse = Impasse(graph, changes, failure)
+        return None
+
+    async def _promising(
+        self, graph: Graph, changes: tuple[Change, ...], failure: Reduction
+    ) -> AsyncIterator[Trial]:
+        """The trials that are rid of the failure, and the first that fails alike though its fix is proven.
+
+        That one may show another failure with the same signature, as all silent crashes have. Finding out
+        takes a reduction, so where each match costs a timeout it waits for the end.
+        """
+        doubtful: Trial | None = None
+        waits = failure.symptom.costs_a_timeout
+        async for candidate in FixCandidates(self._context, failure, graph, self._tried):
+            if self._builds == MOST_WHOLE_BUILDS:
+                self._tried(
+                    f"The search stopped after {MOST_WHOLE_BUILDS} changed copies of the whole model."
+                )
+                break
+            if (trial := await self._try_scopes(graph, changes, failure, candidate)) is None:
+                continue
+            if not trial.whole.shows(failure.goal):
+                yield trial
+            elif doubtful is None and candidate.is_proven and candidate.fix.matches:
+                doubtful = trial
+                if not waits:
+                    yield doubtful
+        if doubtful and waits:
+            yield doubtful
+
+    async def _look_behind(self, trial: Trial) -> Trial | None:
+        """From a trial that fails as before: go on only if the failure is now somewhere else."""
+        graph, further = trial.whole.graph, await self._further(trial)
+        if _is_at(trial.changes[-1:], further, graph):
+            self.impasse = Impasse(graph, trial.changes, further)
+            return None
+        return await self._fix(graph, trial.changes, further)
+
+    def _is_stuck_at(self, changes: Sequence[Change]) -> bool:
+        assert self.impasse
+        return _is_at(changes, self.impasse.failure, self.impasse.graph)
+
+    async def _try_scopes(
+        self, graph: Graph, changes: tuple[Change, ...], failure: Reduction, candidate: FixCandidate
+    ) -> Trial | None:
+        """The first trial that is rid of the failure, or else the first that was built."""
+        first = None
+        for nodes in candidate.scopes:
+            change = Change(candidate.fix, graph, nodes, failure)
+            if (trial := await self._try(changes, change)) is None:
+                continue
+            if not trial.whole.shows(failure.goal):
+                return trial
+            self._tried(f"{whole_model_with([change])} fails as before.")
+            first = first or trial
+        return first
+
+    async def _try(self, earlier: tuple[Change, ...], change: Change) -> Trial | None:
+        if self._builds == MOST_WHOLE_BUILDS or any(_goes_round(change, each) for each in earlier):
+            return None
+        graph = await asyncio.to_thread(change.fix.apply, change.before, change.nodes)
+        trial = await self._trials.attempt(graph, earlier, [change]) if graph else None
+        if trial:
+            self._builds += 1
+        return trial
+
+
+async def _refused(graph: Graph, goal: Criterion, log: Path, hints: Sequence[Sequence[str]]) -> set[str]:
+    return await asyncio.to_thread(refused_nodes, graph, log, hints) if goal.in_parser else set()
+
+
+def _left_refused(change: Change, graph: Graph, refused: set[str]) -> bool:
+    """Whether the parser now refuses the change's own copy of a node."""
+    return any(graph.producer[node].op in _operators(change) and change.made(node) for node in refused)
+
+
+def _goes_round(change: Change, earlier: Change) -> bool:
+    """Whether it would redo an earlier change that another has since undone, and so go round in circles."""
+    if not (change.fix.rule and change.nodes) or change.fix.rule is not earlier.fix.rule:
+        return False
+    return set(change.nodes) <= set(earlier.nodes) and _operators(change) <= _operators(earlier)
+
+
+def _operators(change: Change) -> set[str]:
+    return {change.before.producer[node].op for node in change.nodes}
+
+
+def _is_at(changes: Sequence[Change], failure: Reduction, graph: Graph) -> bool:
+    """Whether one of these changes may have caused a failure, or left it standing."""
+    nodes = home(failure, graph)
+    return not nodes or any(not change.nodes or any(map(change.made, nodes)) for change in changes)

@@ -1,0 +1,1 @@
+"""What is done with a reduced failure: ablation, further failures, other sizes and other targets."""

@@ -1,0 +1,86 @@
+"""Asks the oracle about a finished reproducer on another target, for `verify` and `--compare-on`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from trtbisect.bisect.oracle.oracle import Answer, Oracle
+from trtbisect.bisect.oracle.pool import Pool
+from trtbisect.bisect.oracle.runner import BuildOptions, Runner
+from trtbisect.bisect.progress import Progress
+from trtbisect.bisect.symptoms.base import Symptom
+from trtbisect.bisect.testcase import Files, SavedCase
+from trtbisect.bisect.timeouts import Timeouts
+from trtbisect.errors import BadInput, TargetUnusable
+from trtbisect.failure import EndlessRegex, Verdict
+from trtbisect.files import digest_of
+from trtbisect.reports.bundle.unpack import Received
+from trtbisect.store.findings import Comparison
+from trtbisect.store.run import RunStore
+from trtbisect.targets import flags as trtexec
+from trtbisect.targets.base import Target
+from trtbisect.targets.flags.syntax import has
+from trtbisect.text import counted
+
+STEP = "compare"
+
+
+def case_in(bundle: Received, check: str | None, plugins: Sequence[str]) -> SavedCase:
+    """A bundle's model, with the plugins that the user trusts."""
+    flags = (*bundle.flags, *plugin_flags(plugins))
+    runs_engine = bool(bundle.inputs) and not check and not has(flags, "--loadInputs")
+    files = Files(bundle.model, bundle.weights, flags, bundle.inputs, runs_engine=runs_engine)
+    return SavedCase("bundle", 0, frozenset(), files)
+
+
+def plugin_flags(plugins: Sequence[str]) -> list[str]:
+    return [f"--plugins={plugin}" for plugin in plugins]
+
+
+async def build_on_target(
+    target: Target,
+    case: SavedCase,
+    symptom: Symptom,
+    store: RunStore,
+    progress: Progress,
+    *,
+    found_on: str,
+    timeout: float | None,
+    tries: int,
+    failure: int = 1,
+) -> Comparison:
+    """Open the target, build until the failure shows or `tries` builds lacked it, and close the target.
+
+    A target that cannot be used, or cannot honour a flag, gives an inconclusive verdict. Source line numbers
+    count only if the target has the release `found_on`.
+    """
+    result = Comparison(target=target.name, tensorrt="", verdict=Verdict.INCONCLUSIVE)
+    try:
+        pool = Pool(1, progress.notice)
+        await pool.open([target], ())
+        environment = pool.members[0].environment
+        result.tensorrt, result.private = environment.tensorrt, list(environment.private)
+        flags = trtexec.merge(target.flags, target.translate(case.on_disk.flags))
+        await target.check_flags(flags)
+        conditions = digest_of([target.name, environment.module, environment.tensorrt, flags, timeout])
+        runner = Runner(store, pool, progress, Timeouts(timeout, adapts=False), conditions)
+        runner.other_release = not found_on or environment.tensorrt != found_on
+        case = replace(case, on_disk=replace(case.on_disk, flags=flags))
+        answer = await Oracle(runner, symptom, failure).test(case, BuildOptions(STEP), at_least=tries)
+        result.verdict, result.note = _conclusion(answer)
+    except EndlessRegex:
+        raise
+    except (BadInput, TargetUnusable) as error:
+        result.note = str(error)
+    finally:
+        await target.close()
+    return result
+
+
+def _conclusion(answer: Answer) -> tuple[Verdict, str]:
+    last = answer.last
+    if last.verdict is Verdict.BUILT:
+        last = next((build for build in answer.builds if build.verdict is Verdict.OTHER), last)
+    assert last.verdict
+    if last.verdict is not Verdict.REPRODUCED and last.signature:
+        return last.verdict, last.signature.text
+    return last.verdict, f"in {counted(answer.tries, 'build')}" if answer.tries > 1 else ""

@@ -1,1 +1,0 @@
-"""From what the user has to a model on this machine, and flags that its target takes."""

@@ -1,0 +1,223 @@
+"""What a kind of failure decides. The oracle, the reducer and the run know a kind only by these classes.
+
+To add a kind, subclass `Symptom` if a build's log or exit shows it, or `MeasuredSymptom` if it shows only in
+a measurement of a build that went well. Then list the class in `registry.py`.
+"""
+
+import copy
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import ClassVar
+
+from trtbisect.bisect.config.plan import Plan
+from trtbisect.bisect.testcase import Files, TestCase, Threshold
+from trtbisect.bisect.timeouts import Timeouts
+from trtbisect.failure import Criterion, Exit, Judgement, LogReader, Measurement, Signature, Verdict
+from trtbisect.graph.graph import Graph
+from trtbisect.reports.bundle.unpack import Received
+from trtbisect.store.accuracy import Accuracy
+from trtbisect.store.findings import Fault, Words
+from trtbisect.store.run import BuildRecord
+from trtbisect.store.state import Baseline
+from trtbisect.strategies.schedule import Phase
+from trtbisect.targets.base import Request, Target
+
+
+@dataclass(frozen=True)
+class Build:
+    """A build that has ended, and is yet to be judged. Its files last until then."""
+
+    case: TestCase
+    exit: Exit
+    seconds: float
+    reader: LogReader
+    log: Path
+    outputs: Path
+    """An .npz of the engine's outputs, if the request asked for them and the build went well."""
+    again: Callable[[Target | None], Awaitable["Build"]]
+    """Builds the same case once more, on the same target or on one of the symptom's `other_targets`."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A part of a reduction."""
+
+    phases: Sequence[Phase]
+    threshold: Callable[[Measurement | None], Threshold] = lambda _: ()
+    """For its candidates, given the measurement of the best model at its start."""
+
+
+@dataclass(frozen=True)
+class Reproducer:
+    """A result that has just been rebuilt from its own files, and has shown the failure."""
+
+    graph: Graph
+    unsimplified: Graph | None
+    """The same nodes with the user's own sizes and values. None with `--private`."""
+    build: BuildRecord
+    timeouts: Timeouts
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a symptom adds to the findings."""
+
+    fault: Fault | None = None
+    """None leaves it to the log and the minimal model."""
+    notes: Sequence[str] = ()
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    """Further files that show the failure, by name. They count as computed from the model's inputs."""
+    timeout: float | None = None
+    """How long `repro.sh` must wait, if not for `--timeout`."""
+    accuracy: Accuracy | None = None
+
+
+class Predicate:
+    """What to ask of a build, and how to judge it: the interestingness test of other reducers."""
+
+    goal: Criterion | None = None
+    """The failure that it looks for. None if any failure counts."""
+    expect: str | None = None
+    """Without a goal, only a line that matches this regex is a failure."""
+
+    def ask(self, request: Request, files: Files) -> Request:
+        """Given a request that runs the engine and keeps its outputs, the one to make."""
+        infer = self.goal is None or self.goal.stage == "inference"
+        return replace(request, infer=infer, outputs=request.outputs if infer and files.runs_engine else None)
+
+    def time_limit(self, timeouts: Timeouts, nodes: int, *, shortcuts: bool) -> float | None:
+        """Nothing is known of a first build, so only the user's timeout ends it."""
+        return timeouts.given
+
+    async def judge(self, build: Build) -> Judgement:
+        return build.reader.judge(build.exit)
+
+
+class Symptom(Predicate):
+    """One failure of one kind."""
+
+    kind: ClassVar[str]
+    """`signature.kind` in report.json."""
+    words: ClassVar[Words] = Words()
+    costs_a_timeout: ClassVar[bool] = False
+    """Each build that shows it runs until it is stopped, so such builds are avoided where they can be."""
+    needs_inputs: ClassVar[bool] = False
+    """It shows only when the engine runs on the model's own inputs, whose sizes are then not in doubt."""
+    goal: Criterion
+
+    def __init__(self, goal: Criterion) -> None:
+        self.goal = goal
+
+    @classmethod
+    def from_bundle(cls, received: Received) -> "Symptom":
+        """Raises BadInput if the bundle lacks what it takes to judge a build."""
+        return cls(received.goal)
+
+    def time_limit(self, timeouts: Timeouts, nodes: int, *, shortcuts: bool) -> float | None:
+        return timeouts.for_candidate(self.goal.stage, shortcuts=shortcuts)
+
+    @property
+    def shows_in_unions(self) -> bool:
+        """Whether it pays to build several candidates side by side in one model."""
+        return not self.costs_a_timeout
+
+    def stages(self, plan: Plan, start: Graph) -> Sequence[Stage]:
+        """Only the first may remove nodes. May run models, so call it in a thread."""
+        return [Stage(plan.schedule.phases)]
+
+    def threshold_for_other_values(self, measurement: Measurement | None) -> Threshold:
+        """For a candidate whose values differ from those with which this was measured."""
+        return ()
+
+    @property
+    def control_threshold(self) -> Threshold:
+        """For the healthy control, an unrelated model of one node, which must not show the failure."""
+        return ()
+
+    def why_inherent(self) -> str | None:
+        """A sentence, if the model has the fault with no engine involved. Call it in a thread.
+
+        Such a failure is not tried with other flags or values, and no workaround is looked for.
+        """
+        return None
+
+    def describe(self, reproducer: Reproducer, plan: Plan) -> Description:
+        """May run models, so call it in a thread."""
+        return Description()
+
+
+class MeasuredSymptom(Symptom):
+    """A run looks for it only where an option asks. One object then measures every whole model.
+
+    Once the failure has been seen, `found_in` gives the object for its reduction.
+    """
+
+    key: ClassVar[str]
+    """`signature.key` in report.json. Verdicts are filed under it, so it never changes."""
+    cured: ClassVar[str]
+    """A sentence on a workaround that was measured, and is good."""
+    other_targets: Sequence[Target] = ()
+    """Those that `measure` also builds on. The run opens and closes them."""
+    first: Measurement | None = None
+    """Of the whole model that showed the failure."""
+
+    def __init__(self, goal: Criterion | None = None) -> None:
+        super().__init__(goal or Criterion(Signature(self.kind, "", self.key), "inference"))
+
+    @classmethod
+    def asked_for(cls, plan: Plan) -> "MeasuredSymptom | None":
+        raise NotImplementedError
+
+    async def measure(self, build: Build) -> Measurement | None:
+        """None if there is nothing to measure. Where there is noise, take more samples with `build.again`."""
+        raise NotImplementedError
+
+    async def measure_whole(self, build: Build) -> Measurement | None:
+        """The same for the user's model, or a changed copy of it."""
+        return await self.measure(build)
+
+    def all_clear(self, builds: str, measurement: Measurement, plan: Plan) -> str:
+        """The message for a model that does not show it in so many `builds`."""
+        return f"the model does not fail, in {builds}. {measurement.text}"
+
+    def prepare(self, original: Graph, say: Callable[[str], None]) -> Graph:
+        """The graph to work on in place of the user's, which has not been observed. Call it in a thread."""
+        return original
+
+    def suspects(self, original: Graph) -> tuple[tuple[str, ...], ...]:
+        """Groups of nodes to try first, as a log's hints are. Call it in a thread."""
+        return ()
+
+    def close(self) -> None:
+        """The run has ended."""
+
+    def found_in(self, baseline: Baseline) -> "MeasuredSymptom":
+        found = copy.copy(self)
+        found.goal, found.first = baseline.goal, baseline.measurement
+        return found
+
+    async def judge(self, build: Build) -> Judgement:
+        measurement = await self.measure(build) if build.exit.status == 0 else None
+        return self.judgement_of(build, measurement, Verdict.REPRODUCED)
+
+    def judgement_of(self, build: Build, measurement: Measurement | None, if_bad: Verdict) -> Judgement:
+        judgement = build.reader.judge(build.exit)
+        if measurement and measurement.is_bad:
+            judgement = Judgement(if_bad, Signature(self.kind, measurement.text, self.key))
+        return replace(judgement, measurement=measurement)
+
+
+class AnyFailure(Predicate):
+    """For a whole model, of which it is not known yet whether it fails, or how."""
+
+    def __init__(self, expect: str | None, measured: MeasuredSymptom | None) -> None:
+        self.expect, self.measured = expect, measured
+
+    def ask(self, request: Request, files: Files) -> Request:
+        return self.measured.ask(request, files) if self.measured else super().ask(request, files)
+
+    async def judge(self, build: Build) -> Judgement:
+        if self.measured is None or build.exit.status != 0:
+            return await super().judge(build)
+        return self.measured.judgement_of(build, await self.measured.measure_whole(build), Verdict.OTHER)

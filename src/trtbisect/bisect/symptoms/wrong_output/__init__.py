@@ -1,0 +1,1 @@
+"""`--accuracy`: the engine runs, and its outputs differ from the reference's."""

@@ -1,0 +1,1 @@
+"""Builds of the whole model, and the failures that they show."""

@@ -1,1 +1,0 @@
-"""`--workaround`: a change with which the whole model builds, or else a split around the faulty nodes."""

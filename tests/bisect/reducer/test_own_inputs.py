@@ -141,3 +141,29 @@ def test_the_real_peaks_are_for_the_user_alone(tmp_path):
         shared = [bundle.read(name).decode() for name in ("forum.md", "github.md", "report.html")]
     for text in (*shared, (run.folder / "forum.md").read_text()):
         assert f"squares {peak}" not in text and "Values along the full model" not in text
+
+
+@pytest.mark.parametrize(
+    "needs",
+    [lambda x: x.min() < 0, lambda x: x.min() < -5e4, lambda x: (x == 0).any()],
+    ids=["negative", "large", "zero"],
+)
+def test_a_failure_that_needs_a_kind_of_value_does_not_need_the_users(tmp_path, needs):
+    def crashes_on_such(build):
+        return any(map(needs, read_outputs(build.request.inputs).values())) and crashes(build)
+
+    photo = PHOTO.copy()
+    photo.flat[:2] = -61234, 0
+    run = compare(tmp_path, model(), Engine(fails=crashes_on_such), {"photo": photo}, strategy="fast")
+    assert run.ops == ["Sin"] and leaked_in(run) == []
+
+
+def test_an_error_that_is_smaller_with_other_values_does_not_need_the_users(tmp_path):
+    def worse_on_the_photo(build, outputs):
+        if "Sin" in build.ops:
+            outputs.update(
+                {name: value * (3 if sees_the_photo(build) else 1.1) for name, value in outputs.items()}
+            )
+
+    run = compare(tmp_path, model(), Engine(spoil=worse_on_the_photo), {"photo": PHOTO}, strategy="fast")
+    assert leaked_in(run) == []

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from trtbisect.bisect.reducer.proposals import Proposal
 from trtbisect.failure import Verdict
+from trtbisect.graph.edits.placeholders import AWKWARD_AS_INPUTS
 from trtbisect.strategies.step import Step
 
 _REMEMBERED_CUTS = 64
@@ -30,8 +31,11 @@ class History:
     """For each batch of edits after which the model built, the nodes that it left."""
     rates: Mapping[str, float] = field(default_factory=dict)
     """Of each step's latest candidates that removed nodes, the share that did not build."""
-    spoilers: tuple[str | int, ...] = ()
-    """New inputs, by name and by type, once for each candidate with them that failed in another way."""
+    spoilers: tuple[str | int, ...] = AWKWARD_AS_INPUTS
+    """New inputs, by name and by type, once for each candidate with them that failed in another way.
+
+    The types that are known to be awkward start with one.
+    """
     harmless: frozenset[str | int] = frozenset()
     """The new inputs of candidates that built, or reproduced the failure."""
 

@@ -5,11 +5,17 @@ from collections.abc import Awaitable, Callable
 
 from trtbisect.bisect.context import Context
 from trtbisect.graph.graph import Graph
-from trtbisect.graph.privacy.inputs import STAND_INS, frozen_inputs, own_feeds, with_stand_ins
+from trtbisect.graph.privacy.inputs import (
+    STAND_INS,
+    frozen_inputs,
+    own_feeds,
+    with_stand_ins,
+    without_own_feeds,
+)
 
 Reproduces = Callable[[Graph], Awaitable[bool]]
 _MOST_SINGLY = 8
-"""Tensors that are also replaced one by one, at up to three builds each."""
+"""Tensors that are also replaced one by one, at up to four builds each."""
 
 
 def own_values(context: Context, graph: Graph) -> tuple[list[str], list[str]]:
@@ -24,7 +30,7 @@ async def without_own_inputs(context: Context, graph: Graph, reproduces: Reprodu
     plan = context.plan
     if not plan.reads_values and (plan.has_real_inputs or plan.settings.private):
         # No build sees them. But ONNX Runtime's errors would quote them, and `passing.onnx` may freeze some.
-        graph = with_stand_ins(graph, own_feeds(graph), "synthetic") or graph
+        graph = without_own_feeds(graph)
     inputs, constants = await asyncio.to_thread(own_values, context, graph)
     names = [*inputs, *constants]
     if not names:

@@ -2,6 +2,8 @@
 
 import math
 
+from onnx import TensorProto
+
 from trtbisect.graph.edits.draft import Draft
 from trtbisect.graph.graph import Graph
 from trtbisect.graph.inference.protocol import ValueOrigin
@@ -10,6 +12,8 @@ from trtbisect.graph.proto.external_data import Array
 from trtbisect.graph.proto.fill_values import fill_value
 
 QUANTIZE, DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
+AWKWARD_AS_INPUTS = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16)
+"""TensorRT lets next to nothing but a Cast or a DequantizeLinear read an input of these types."""
 _MOST_CONSTANT_ELEMENTS = 1 << 22
 
 

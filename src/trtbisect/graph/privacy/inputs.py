@@ -1,5 +1,6 @@
 """Finds what in a cut-down graph comes from the values that the model was fed, and puts others there."""
 
+import math
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
@@ -14,11 +15,20 @@ from trtbisect.graph.graph import Graph
 from trtbisect.graph.inference.feeds import Detail
 from trtbisect.graph.inference.tensor_info import BindingTime
 from trtbisect.graph.privacy.proprietary import own_weights
+from trtbisect.graph.proto.external_data import Array
 from trtbisect.graph.proto.fill_values import Filling
 
-StandIn = Literal["synthetic", "counting", "magnitude"]
-STAND_INS: dict[StandIn, Filling] = {"synthetic": "steps", "counting": "ones", "magnitude": "zeros"}
-"""Values for an input, the most like real data first; and with each, those for a constant."""
+StandIn = Literal["counting", "noise", "large", "zeros"]
+STAND_INS: dict[StandIn, Filling] = {
+    "counting": "steps",
+    "noise": "ones",
+    "large": "ones",
+    "zeros": "zeros",
+}
+"""Values for an input, the easiest to read first; and with each, those for a constant.
+
+The later ones are for a failure that needs negative values, values as large as the user's, or zeros.
+"""
 
 
 def own_feeds(graph: Graph) -> list[str]:
@@ -45,11 +55,32 @@ def with_stand_ins(graph: Graph, names: Collection[str], how: StandIn) -> Graph 
     fills = [Fill(name, STAND_INS[how]) for name in names if name in graph.constants]
     if (changed := apply_edits(graph, fills) if fills else graph) is None:
         return None
-    feeds = dict(changed.feeds)
+    feeds, values = dict(changed.feeds), changed.input_values()
     for name in feeds.keys() & set(names):
-        if how == "synthetic":
-            feeds[name] = replace(feeds[name], load=None)
-        else:
-            value = simpler(np.asarray(graph.input_values()[name]), how)
-            feeds[name] = replace(feeds[name], load=partial(np.asarray, value), detail=Detail.OURS)
+        ours = _stand_in(np.asarray(values[name]), how, feeds[name].seed)
+        feeds[name] = replace(feeds[name], load=partial(np.asarray, ours), detail=Detail.OURS)
     return replace(changed, feeds=feeds, inherited_info=None)
+
+
+def without_own_feeds(graph: Graph) -> Graph:
+    """With the synthetic values that an input gets by default."""
+    if not (own := {name: replace(graph.feeds[name], load=None) for name in own_feeds(graph)}):
+        return graph
+    return replace(graph, feeds={**graph.feeds, **own}, inherited_info=None)
+
+
+def _stand_in(real: Array, how: StandIn, seed: int) -> Array:
+    if real.dtype == object:
+        return np.full(real.shape, "" if how == "zeros" else "a", object)
+    if how == "counting":
+        return simpler(real, how)
+    if how == "zeros":
+        return np.zeros_like(real)
+    wide, rng = real.astype(np.float64), np.random.default_rng(seed)
+    peak = float(abs(wide[np.isfinite(wide)]).max(initial=1)) if how == "large" else 1.0
+    unit = 10.0 ** math.floor(math.log10(peak))
+    bound = math.ceil(peak / unit) * unit  # One digit of the largest value is all that is given away.
+    if "float" not in real.dtype.name:  # Such as indices, which must stay in their range.
+        return np.asarray(rng.uniform(0, peak, real.shape).round()).astype(real.dtype)
+    with np.errstate(over="ignore"):
+        return np.asarray(rng.uniform(-bound, bound, real.shape)).astype(real.dtype)

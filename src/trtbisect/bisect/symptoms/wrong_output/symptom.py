@@ -133,10 +133,11 @@ class WrongOutput(_ComparesOutputs):
         if self.why_inherent():
             return [nodes]
         values = value_phases(plan.schedule, private=plan.settings.private)
-        return [nodes, Stage(values, self.threshold_for_other_values)]
+        return [nodes, Stage(values, lambda measured: ErrorThreshold(least_error=_error_to_keep(measured)))]
 
     def threshold_for_other_values(self, measurement: Measurement | None) -> Threshold:
-        return ErrorThreshold(least_error=_LEAST_ERROR_KEPT * _error_in(measurement))
+        """Any error that is plainly no rounding will do, since the user's privacy is at stake."""
+        return ErrorThreshold(least_error=min(_error_to_keep(measurement), _FAR_OFF.least_error))
 
     @property
     def control_threshold(self) -> Threshold:
@@ -173,6 +174,10 @@ class _Report(BaseModel):
 def _graph_of(build: Build) -> Graph:
     assert isinstance(build.case, OriginalCase | Candidate | SavedCase) and build.case.graph
     return build.case.graph
+
+
+def _error_to_keep(measurement: Measurement | None) -> float:
+    return _LEAST_ERROR_KEPT * _error_in(measurement)
 
 
 def _error_in(measurement: Measurement | None) -> float:

@@ -70,7 +70,7 @@ def main() -> None:
             cells.append(cell(trials.get(version), true))
             tried += version in trials
             alike += version in trials and trials[version].verdict.value == true
-        headline = answer_of(result.history, result.goal).headline
+        headline = answer_of(result.history, result.words).headline
         print(f"| `{name}` | {' | '.join(cells)} | {headline} |", flush=True)
     print(
         f"\n{alike} of {tried} verdicts are those of the full model. In brackets: the full model's, where it"

@@ -10,9 +10,9 @@ from tests.released.desk import Desk
 from tests.reports.runs import minimal, platform, reported
 from tests.wheels import plant, use_index, wheel
 from trtbisect.bisect.releases.offers import own_package
-from trtbisect.bisect.releases.subject import Origin
 from trtbisect.cli.main import dispatch
 from trtbisect.failure import Criterion, Signature
+from trtbisect.store.releases import Origin
 from trtbisect.targets.pip import cache, packages
 
 LINE = "Error Code 2: Internal Error (Assertion scale != nullptr failed. In merge at fusion.cpp:{})"

@@ -5,7 +5,6 @@ import errno
 import math
 import sqlite3
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from time import monotonic
@@ -20,6 +19,7 @@ from trtbisect.bisect.rundir.folder import adopt, claim, default_folder
 from trtbisect.bisect.rundir.recorder import withhold_earlier
 from trtbisect.bisect.rundir.state import FINISHED
 from trtbisect.bisect.signals import interruptions
+from trtbisect.bisect.threads import outside_any_loop
 from trtbisect.errors import BadInput, DoesNotFail, TargetUnusable, Unavailable
 from trtbisect.store.findings import Outcome
 from trtbisect.store.paths import BUNDLE, DATABASE
@@ -44,9 +44,10 @@ def execute(plan: Plan, folder: Path, progress: Progress, started: float | None 
 
     Raises TargetUnusable if the target is lost, after writing the best so far.
     """
-    if _loop_is_running():  # As in a notebook.
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(execute, plan, folder, progress, started).result()
+    return outside_any_loop(lambda: _execute(plan, folder, progress, started))
+
+
+def _execute(plan: Plan, folder: Path, progress: Progress, started: float | None) -> Outcome:
     settings = plan.settings
     deadline = (started or monotonic()) + (settings.budget or math.inf)
     with _disk_errors_explained(folder), claim(folder) as store:
@@ -91,13 +92,6 @@ def report_without_model(settings: Settings, progress: Progress) -> bool:
             progress.notice(f"{path} was deleted or changed. To have it written anew, put {model} back.")
         reports.write_reports(store)
     return True
-
-
-def _loop_is_running() -> bool:
-    try:
-        return bool(asyncio.get_running_loop())
-    except RuntimeError:
-        return False
 
 
 async def _supervise(run: Run, store: RunStore, plan: Plan, deadline: float) -> Outcome:

@@ -6,11 +6,43 @@ from pydantic import BaseModel
 
 from trtbisect.failure import Verdict
 
+_FIRST_TENSORRT = (5,)
+"""TensorRT-RTX counts from 1, and no TensorRT before this one reads ONNX."""
+
 
 def numbers_of(version: str) -> tuple[int, ...]:
     """What releases are ordered by: `10.7.0.post1` gives (10, 7, 0)."""
     match = re.search(r"[0-9]{1,9}(?:\.[0-9]{1,9}){0,3}", version)
     return tuple(map(int, match[0].split("."))) if match else ()
+
+
+class Origin(BaseModel):
+    """Where a failure was found: `environment` in report.json."""
+
+    builder: str = ""
+    tensorrt: str = ""
+    module: str = ""
+    details: dict[str, str] = {}
+
+    @property
+    def used_check(self) -> bool:
+        return self.builder == "check"
+
+    @property
+    def is_rtx(self) -> bool:
+        if self.module:
+            return self.module == "tensorrt_rtx"
+        return () < numbers_of(self.tensorrt) < _FIRST_TENSORRT
+
+    @property
+    def hardware(self) -> str:
+        """Empty on a machine without a GPU."""
+        return self.details.get("Board") or self.details.get("GPU", "")
+
+    def is_like(self, other: "Origin") -> bool:
+        """Whether their verdicts can be compared. A board has one release, so any two boards must do."""
+        are_boards = "Board" in self.details and "Board" in other.details
+        return self.is_rtx == other.is_rtx and (are_boards or self.hardware == other.hardware)
 
 
 class Trial(BaseModel):

@@ -1,7 +1,9 @@
 """Unions, leaps and inference save builds, and never change what is true of the result."""
 
 import asyncio
+import itertools
 import random
+from contextlib import closing
 
 import onnx
 import pytest
@@ -11,6 +13,7 @@ from tests.fake_target import reduce_with
 from tests.graph.helpers import keep, load, saved
 from tests.models import Net
 from trtbisect.graph.edits.union import disjoint_union
+from trtbisect.store.run import RunStore
 from trtbisect.strategies.schedule import SCHEDULES
 
 RUN = ("Sin", "Cos", "Erf", "Tanh", "Elu")
@@ -59,14 +62,14 @@ def test_the_same_result_in_far_fewer_builds(tmp_path):
 
 
 def test_no_union_is_trusted_if_the_failure_does_not_survive_in_one(tmp_path):
-    """The Relu between the two is needless, and only a candidate that is built alone shows it."""
+    """The Abs is needless, but cannot be cut out. Only its bypass shows that, and only when built alone."""
 
     def only_alone(build):
-        return has("Sin", "Cos")(build) and not is_union(build)
+        return has(*RUN)(build) and len(build.model.graph.input) == 1 and not is_union(build)
 
-    run = reduce_with(tmp_path, chain(40, Sin=10, Cos=14), only_alone)
-    assert run.ops == ["Sin", "Cos"]
-    assert sum(map(is_union, run.builds)) <= 2
+    run = reduce_with(tmp_path, chain(6, Sin=0, Cos=1, Erf=2, Tanh=3, Abs=4, Elu=5), only_alone)
+    assert any(map(is_union, run.builds))
+    assert run.ops == list(RUN)
 
 
 def test_a_union_that_fails_as_no_member_does_is_never_the_result(tmp_path):
@@ -147,8 +150,11 @@ def test_a_flaky_failure_is_repeated_in_full_only_at_the_end(tmp_path):
 
 
 def test_what_matters_does_not_repeat_what_a_flaky_search_has_shown(tmp_path):
-    dice = random.Random(1)
-    run = reduce_with(tmp_path, with_a_run(), lambda build: has_run(build) and dice.random() < 0.5)
-    rebuilt = max(index for index, build in enumerate(run.builds) if build.model == run.minimal)
-    assert len(run.report["matters"]) == len(RUN)
-    assert list(map(is_union, run.builds[rebuilt:])).count(True) < 7
+    turns = itertools.count()
+    run = reduce_with(tmp_path, with_a_run(), lambda build: has_run(build) and next(turns) % 2 == 0)
+    with closing(RunStore(run.folder)) as store:
+        trials = [build for build in store.builds() if build.step == "what_matters"]
+    without_a_node = [build for build in trials if build.nodes != len(RUN)]
+    shown = [each for each in run.report["matters"] if each["kind"] == "node"]
+    assert run.report["minimal"]["reproduced"] == "10/20"
+    assert 0 < len(without_a_node) <= len(shown) + 1  # One of them is built alone, for passing.onnx.

@@ -189,10 +189,19 @@ def test_an_answer_that_only_logs_the_expected_line_is_not_said_to_crash(tmp_pat
 
 
 def test_noise_that_has_been_seen_is_not_taken_for_a_flaky_failure_later(tmp_path):
-    """The machine shows the bug's own symptom on 9% of all builds."""
-    with without_waiting(tmp_path):
-        outcome = Night(1221).run(tmp_path)
-    assert outcome.holds_the_bug or not outcome.reproduced
+    """A lone Sin crashes in the search, and in every third rebuild. The witness shows the noise only once."""
+    rebuilds, witnesses = itertools.count(), itertools.count()
+
+    def noisy(build):
+        if build.model.graph.name == "control":
+            return next(witnesses) == 3 and CRASH
+        is_rebuild = build.request.model.name == "minimal.onnx"
+        is_noise = build.ops == ["Sin"] and (not is_rebuild or next(rebuilds) % 3 == 1)
+        return (has("Sin", "Cos")(build) or is_noise) and CRASH
+
+    with pytest.raises(TargetAway, match="models that do not have it"):
+        reduce_with(tmp_path, chain(2, Sin=0, Cos=1), noisy, strategy="fast")
+    assert report_in(tmp_path / "out")["minimal"]["nodes"] == 2
 
 
 def test_a_failure_that_was_only_noise_is_forgotten_when_the_run_is_resumed(tmp_path):

@@ -3,7 +3,6 @@
 import asyncio
 import shlex
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from trtbisect.bisect.config.deepstream_config import read_config
 from trtbisect.bisect.config.deepstream_flags import flags_of
 from trtbisect.bisect.config.settings import Settings
 from trtbisect.bisect.config.user_files import UserFiles, from_windows
+from trtbisect.bisect.threads import outside_any_loop
 from trtbisect.errors import BadInput
 from trtbisect.graph.io.model_file import ModelFile, read_model
 from trtbisect.targets import flags as trtexec
@@ -33,14 +33,7 @@ def model_and_flags(settings: Settings, say: Callable[[str], None]) -> Start:
         finally:
             await files.close()
 
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:  # As in a notebook.
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(asyncio.run, work()).result()
-    return asyncio.run(work())
+    return outside_any_loop(lambda: asyncio.run(work()))
 
 
 async def _start(settings: Settings, files: UserFiles, say: Callable[[str], None]) -> Start:

@@ -125,7 +125,8 @@ def compare(
 ) -> Equality:
     """Raises Unequal."""
     differences, tolerance, reason, is_rough = [], _USUAL_TOLERANCE, "", False
-    rounded *= any(word in node.op for node in original.nodes for word in _QUANTISING)
+    if not any(word in node.op for node in original.nodes for word in _QUANTISING):
+        rounded = 0
     for alternatives in _inputs(original):
         for values in alternatives:
             try:

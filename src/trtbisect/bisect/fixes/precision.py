@@ -2,18 +2,19 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from dataclasses import replace
 
 from trtbisect.bisect.context import Context
 from trtbisect.bisect.fixes.fix import RAISE_OPSET, Changed, Fix, is_from, of_rule
 from trtbisect.bisect.fixes.flag_fixes import layers_in_fp32
+from trtbisect.bisect.reducer.ddmin import Cursor, batches
 from trtbisect.bisect.reducer.result import Reduction
 from trtbisect.bisect.symptoms.wrong_output.symptom import WrongOutput
 from trtbisect.graph.graph import Graph
 from trtbisect.graph.matching.patterns import sources_of
 from trtbisect.graph.precision.error import error_of
-from trtbisect.graph.precision.fp32_set import Group, needed, overflow_groups, rounding_nodes
+from trtbisect.graph.precision.fp32_set import Group, overflow_groups, rounding_nodes
 from trtbisect.graph.precision.ranges import overflows_inside, touching
 from trtbisect.graph.precision.simulation import NoReference, Rounding, run_rounded
 from trtbisect.graph.rewrites.rules.fp32_regions import without_round_trip
@@ -30,6 +31,8 @@ _NEAR = 2
 """A value within so many times of the limit gets a warning, since other inputs may well pass it."""
 _WIDE = 16
 """The same for the last proposal, which allows for a kernel's inner sums."""
+_MOST_SIMULATIONS = 60
+"""In one search for the nodes that are needed. Each runs the whole model."""
 _CASTS, _ROUND_TRIPS = of_rule(in_fp32), of_rule(without_round_trip)
 _CLAMP, _NATIVE_NORM = of_rule(clamped_constants), of_rule(native_layer_norm)
 
@@ -94,7 +97,7 @@ class PrecisionFixes:
             """An overflow that does a little harm on these inputs may do much on others."""
             return await self._error(graph, {*nodes, *more}) <= 1.1 * least
 
-        return await needed(groups, is_as_good) | more
+        return await _needed(groups, is_as_good) | more
 
     async def _sensitive(self, kept: Group, most: float) -> set[str]:
         """The other nodes that must be in FP32, as where digits cancel or a small value becomes 0."""
@@ -105,7 +108,7 @@ class PrecisionFixes:
         others = [name for name in await asyncio.to_thread(rounding_nodes, self._graph) if name not in kept]
         if await is_good(()) or not await is_good(others):
             return set()
-        return await needed([Group({name}) for name in others], is_good)
+        return await _needed([Group({name}) for name in others], is_good)
 
     async def _error(self, graph: Graph, nodes: Collection[str] = (), most: float = math.inf) -> float:
         """Simulated with these nodes in FP32, in units of the error that is aimed at."""
@@ -143,3 +146,18 @@ class PrecisionFixes:
             return start
         counting = replace(fix, change=f"{counted(len(nodes), 'node')} in FP32 {how}")
         return start.then(counting, nodes, self._failure) or start
+
+
+async def _needed(
+    groups: Sequence[Group], is_enough: Callable[[Collection[str]], Awaitable[bool]]
+) -> set[str]:
+    """The nodes of the groups that cannot be left out."""
+    kept, tries = list(groups), batches(groups, Cursor())
+    for _ in range(_MOST_SIMULATIONS):
+        if (next_try := next(tries, None)) is None:
+            break
+        dropped, cursor = next_try
+        rest = [group for group in kept if group not in dropped]
+        if rest and await is_enough(Group().union(*rest)):
+            kept, tries = rest, batches(rest, cursor)
+    return set().union(*kept)

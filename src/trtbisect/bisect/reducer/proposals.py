@@ -23,7 +23,7 @@ class Bookmark(NamedTuple):
 
     phase: int
     step: int
-    cursor: Cursor
+    cursor: Cursor[Edit]
 
 
 class Note(NamedTuple):

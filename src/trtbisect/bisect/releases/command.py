@@ -47,7 +47,7 @@ def find_releases(question: Question, say: Callable[[str], None]) -> Result:
         scratch_store() as store,
     ):
         say(f"Looking for: {clipped(subject.symptom.goal.signature.text, 300)}")
-        if subject.origin.builder == "check" and not check:
+        if subject.origin.used_check and not check:
             say("It was found with a command, which is not run: give yours with --check to build that way.")
         offered = asyncio.run(_offers(question, subject, run.findings.platform.target if run else "", say))
         full, unconfirmed = None, "a bundle does not hold it"

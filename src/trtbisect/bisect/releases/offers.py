@@ -7,9 +7,8 @@ from pathlib import Path
 from packaging.version import Version
 
 from trtbisect import targets
-from trtbisect.bisect.releases.subject import Origin
 from trtbisect.errors import BadInput, TargetUnusable
-from trtbisect.store.releases import numbers_of
+from trtbisect.store.releases import Origin, numbers_of
 from trtbisect.targets.flags import NoEquivalent, translate
 from trtbisect.targets.flags.options import FIRST_RELEASE, options_of
 from trtbisect.targets.pip import cache, packages, requirement

@@ -5,8 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
-
 from trtbisect.bisect.followups.other_target import case_in
 from trtbisect.bisect.oracle.flakiness import repeats_after
 from trtbisect.bisect.symptoms.base import Symptom
@@ -15,39 +13,7 @@ from trtbisect.bisect.testcase import SavedCase
 from trtbisect.bisect.timeouts import LONGEST_BUILD_SECONDS
 from trtbisect.errors import BadInput
 from trtbisect.reports.bundle.unpack import receive
-from trtbisect.store.releases import numbers_of
-
-_FIRST_TENSORRT = (5,)
-"""TensorRT-RTX counts from 1, and no TensorRT before this one reads ONNX."""
-
-
-class Origin(BaseModel):
-    """`environment` in report.json."""
-
-    builder: str = ""
-    tensorrt: str = ""
-    module: str = ""
-    details: dict[str, str] = {}
-
-    @property
-    def is_rtx(self) -> bool:
-        if self.module:
-            return self.module == "tensorrt_rtx"
-        return () < numbers_of(self.tensorrt) < _FIRST_TENSORRT
-
-    @property
-    def hardware(self) -> str:
-        """Empty on a machine without a GPU."""
-        return self.details.get("Board") or self.details.get("GPU", "")
-
-    def is_like(self, other: "Origin") -> bool:
-        """Whether their verdicts can be compared. A board has one release, so any two boards must do."""
-        are_boards = "Board" in self.details and "Board" in other.details
-        return self.is_rtx == other.is_rtx and (are_boards or self.hardware == other.hardware)
-
-
-class _Report(BaseModel):
-    environment: Origin = Origin()
+from trtbisect.store.releases import Origin
 
 
 @dataclass(frozen=True)
@@ -82,13 +48,9 @@ def subject_in(
                 f"the model needs {' '.join(received.plugin_flags)}, which is left out because it loads code."
                 " Give a plugin that you trust with --plugin FILE."
             )
-        try:
-            report = _Report.model_validate_json(received.report)
-        except ValidationError:
-            report = _Report(environment=Origin(tensorrt=received.tensorrt))
         symptom = symptom_type(received.goal).from_bundle(received)
         reproducer = Model(
             case_in(received, check, plugins), timeout or received.timeout or LONGEST_BUILD_SECONDS
         )
         was_reproduced = bool(received.hits or not received.tries)
-        yield Subject(symptom, report.environment, reproducer, repeats_after(received), was_reproduced)
+        yield Subject(symptom, received.origin, reproducer, repeats_after(received), was_reproduced)

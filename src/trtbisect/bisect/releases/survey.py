@@ -9,13 +9,13 @@ from trtbisect.bisect.followups.other_target import build_on_target
 from trtbisect.bisect.progress import Progress
 from trtbisect.bisect.releases import offers, search
 from trtbisect.bisect.releases.offers import Offer, Skip
-from trtbisect.bisect.releases.subject import Model, Origin, Subject
+from trtbisect.bisect.releases.subject import Model, Subject
 from trtbisect.errors import BadInput, TargetUnusable
 from trtbisect.failure import EndlessRegex, Verdict
 from trtbisect.reports.content import jetpack
 from trtbisect.reports.content.releases import what_it_does
 from trtbisect.store.findings import Comparison
-from trtbisect.store.releases import History, Trial, numbers_of
+from trtbisect.store.releases import History, Origin, Trial, numbers_of
 from trtbisect.store.run import RunStore
 from trtbisect.targets.pip.installer import NotInstalled
 from trtbisect.targets.profiles import is_pip
@@ -66,7 +66,7 @@ class Survey:
     def _count_the_run(self) -> None:
         """If its own release cannot be tried, the run speaks for it, where the machines are alike."""
         origin, numbers = self._subject.origin, numbers_of(self._subject.origin.tensorrt)
-        is_same_test = (origin.builder == "check") == bool(self._check)
+        is_same_test = origin.used_check == bool(self._check)
         is_alike = any(map(origin.is_like, self._machines))
         if not (is_alike and is_same_test and self._subject.was_reproduced and numbers):
             return

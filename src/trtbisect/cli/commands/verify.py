@@ -76,7 +76,7 @@ def command(
             targets.resolve(name, check=check, cwd=Path.cwd(), say=say) for name in dict.fromkeys(names)
         ]
         say(f"Looking for: {received.goal.signature.text}")
-        if received.used_check and not check:
+        if received.origin.used_check and not check:
             say(
                 "It was found with a command, which is not run: give your own with --check to build that way."
             )
@@ -91,7 +91,11 @@ def command(
     verdict = min((result.verdict.value for result in results), key=list(ENDINGS).index)
     if as_json:
         each = [result.model_dump(mode="json", exclude={"private"}) for result in results]
-        found = {"signature": asdict(received.goal.signature), "found_on": received.tensorrt, "targets": each}
+        found = {
+            "signature": asdict(received.goal.signature),
+            "found_on": received.origin.tensorrt,
+            "targets": each,
+        }
         print_json(json.dumps({"format": 1, "verdict": verdict, "error": None, **found}, indent=2))
     return ENDINGS[verdict][0]
 
@@ -112,7 +116,7 @@ def _build(
     from trtbisect.store.run import scratch_store
 
     case = case_in(received, check, plugins)
-    build = partial(build_on_target, found_on=received.tensorrt, timeout=timeout, tries=tries)
+    build = partial(build_on_target, found_on=received.origin.tensorrt, timeout=timeout, tries=tries)
     with scratch_store() as store:
         comparison = asyncio.run(build(target, case, symptom, store, _EachBuild()))
     if received.plugin_flags and not plugins and comparison.verdict is not Verdict.REPRODUCED:

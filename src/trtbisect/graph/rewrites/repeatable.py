@@ -6,20 +6,13 @@ from weakref import WeakKeyDictionary
 from onnx import TensorProto, helper
 
 from trtbisect.graph.graph import Graph
+from trtbisect.graph.inference.tensor_info import RANDOM
 from trtbisect.graph.proto.walk import attribute_of, copy_of, every_node, node_id
 from trtbisect.graph.rewrites import Site, require, rule
 from trtbisect.graph.rewrites.apply import matches, rewrite
 from trtbisect.graph.rewrites.rules.elementwise import choice_from_noise, dropout_from_noise
 from trtbisect.graph.rewrites.tensor import INT32
 
-_RANDOM = (
-    "RandomNormal",
-    "RandomUniform",
-    "RandomNormalLike",
-    "RandomUniformLike",
-    "Multinomial",
-    "Bernoulli",
-)
 _WEIGHTS = {
     **dict.fromkeys(("MatMulInteger", "ConvInteger", "DynamicQuantizeMatMul"), ((1, 3),)),
     **dict.fromkeys(("QLinearMatMul", "QLinearConv", "QGemm"), ((3, 5),)),
@@ -47,7 +40,7 @@ def _unsigned_weights(site: Site) -> list[str]:
 
 def repeatable(graph: Graph) -> bytes:
     """Each random node gets a seed from its name, and so gives the same noise in any model that has it."""
-    if not any(node.op in (*_RANDOM, *_WEIGHTS, "Dropout") for node in graph.nodes):
+    if not any(node.op in (*RANDOM, *_WEIGHTS, "Dropout") for node in graph.nodes):
         return graph.content
     if graph not in _contents:
         plain = graph
@@ -56,7 +49,7 @@ def repeatable(graph: Graph) -> bytes:
             plain = ((nodes := matches(each, plain)) and rewrite(each, plain, nodes)) or plain
         model = copy_of(plain.model)
         for node in every_node(model):
-            if node.op_type in _RANDOM and attribute_of(node, "seed") is None:
+            if node.op_type in RANDOM and attribute_of(node, "seed") is None:
                 seed = zlib.crc32(node_id(node).encode()) >> 8
                 node.attribute.append(helper.make_attribute("seed", float(seed)))
         _contents[graph] = model.SerializeToString()

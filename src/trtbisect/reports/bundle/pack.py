@@ -15,7 +15,17 @@ from trtbisect.reports.privacy.leak_check import Secrets
 from trtbisect.reports.privacy.scrub import Scrubber
 from trtbisect.reports.privacy.user_paths import without_own_files
 from trtbisect.store.findings import Findings
-from trtbisect.store.paths import MINIMAL, MINIMAL_LOG, PASSING, PASSING_LOG
+from trtbisect.store.paths import (
+    DATABASE,
+    MINIMAL,
+    MINIMAL_LOG,
+    NAMES,
+    PASSING,
+    PASSING_LOG,
+    REPORT_JSON,
+    SPLIT,
+    WORKAROUND,
+)
 from trtbisect.targets.builders.api import RUN_SCRIPT, SCRIPT
 
 MAX_BYTES = 25_000_000
@@ -28,7 +38,7 @@ SCRIPTS = {
     "run_engine.py": RUN_SCRIPT,
     "compare.py": Path(__file__).with_name("compare.py"),
 }
-_NEVER = ("run.db", "workaround.onnx", "split", "names.json", "..", "/")
+_NEVER = (DATABASE, WORKAROUND, SPLIT, NAMES, "..", "/")
 
 
 class Attachments:
@@ -155,7 +165,7 @@ def _search(name: str, content: bytes, secrets: Secrets) -> list[str]:
         with zipfile.ZipFile(io.BytesIO(content)) as arrays:
             return secrets.in_model("\n".join(each.removesuffix(".npy") for each in arrays.namelist()))
     text = content.decode(errors="replace")
-    if name == "report.json":
+    if name == REPORT_JSON:
         text += json.dumps(json.loads(text), ensure_ascii=False)
     is_report = name.endswith((".md", ".html", ".py", ".sh", ".json", "environment.txt"))
     return secrets.in_prose(text) if is_report else secrets.in_log(text)

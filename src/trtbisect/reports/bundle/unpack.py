@@ -25,6 +25,7 @@ from trtbisect.files import CHUNK, leaves_its_folder, sha256_of
 from trtbisect.reports.content.report_json import FORMAT
 from trtbisect.reports.model.protos import external_files
 from trtbisect.store.paths import INPUTS, MINIMAL, MINIMAL_LOG, ORIGINAL_LOG, REPORT_JSON
+from trtbisect.store.releases import Origin
 from trtbisect.targets import flags as trtexec_flags
 from trtbisect.targets.flags.options import FIRST_RELEASE
 
@@ -46,16 +47,11 @@ class _Minimal(BaseModel):
     timeout: Annotated[float, Field(gt=0, le=30 * 86_400)] | None = None
 
 
-class _Environment(BaseModel):
-    builder: str = ""
-    tensorrt: str = ""
-
-
 class _Report(BaseModel):
     signature: Signature
     goal: _Goal
     minimal: _Minimal
-    environment: _Environment = _Environment()
+    environment: Origin = Origin()
     key_format: int = 1
 
 
@@ -72,8 +68,7 @@ class Received:
     timeout: float | None
     hits: int
     tries: int
-    tensorrt: str
-    used_check: bool
+    origin: Origin
     report: bytes
     """All of report.json."""
 
@@ -180,8 +175,7 @@ def _read(folder: Path) -> Received:
         timeout=report.minimal.timeout,
         hits=hits,
         tries=tries,
-        tensorrt=report.environment.tensorrt,
-        used_check=report.environment.builder == "check",
+        origin=report.environment,
         report=(folder / REPORT_JSON).read_bytes(),
     )
 

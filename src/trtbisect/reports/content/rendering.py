@@ -54,7 +54,7 @@ def _fence(text: str, at_least: int) -> str:
 
 def markdown_code(text: str, length: int = 120) -> str:
     text = clipped(text, length) or " "
-    fence, padding = _fence(text, 1), " " * ("`" in text)
+    fence, padding = _fence(text, 1), " " if "`" in text else ""
     return f"{fence}{padding}{text}{padding}{fence}"
 
 

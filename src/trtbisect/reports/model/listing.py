@@ -199,5 +199,5 @@ def _attribute(attribute: AttributeProto) -> str:
     if attribute.type in (AttributeProto.INTS, AttributeProto.FLOATS, AttributeProto.STRINGS):
         values = [*attribute.ints, *attribute.floats, *attribute.strings]
         shown = [_scalar(value) for value in values[: 2 * SHOWN_VALUES]]
-        return _brackets(shown + ["..."] * (len(values) > len(shown)))
+        return _brackets([*shown, "..."] if len(values) > len(shown) else shown)
     return f"<{AttributeProto.AttributeType.Name(attribute.type).lower()}>"

@@ -57,5 +57,6 @@ def _is_path(name: str) -> bool:
 
 
 def _pattern(name: str) -> re.Pattern[str]:
-    before, after = (r"(?<![^\W_])" * name[0].isalnum(), r"(?![^\W_])" * name[-1].isalnum())
+    before = r"(?<![^\W_])" if name[0].isalnum() else ""
+    after = r"(?![^\W_])" if name[-1].isalnum() else ""
     return re.compile(before + re.escape(name) + after)

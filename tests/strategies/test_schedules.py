@@ -38,7 +38,7 @@ def test_only_thorough_takes_out_a_pair(tmp_path):
 
 
 def test_every_pass_is_in_the_manual():
-    manual = (ROOT / "docs/strategies.md").read_text()
+    manual = (ROOT / "docs/extending.md").read_text()
     assert [name for name in PASSES if f"`{name}`" not in manual] == []
 
 

@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo demo-accuracy test lint install programs
+.PHONY: demo demo-accuracy sample test lint install programs
 
 demo: install
 	$(BIN)/python examples/demo_model.py build/demo.onnx
@@ -14,6 +14,11 @@ demo-accuracy: install
 	rm -rf reports/demo-accuracy
 	$(BIN)/trtbisect build/overflow.onnx --accuracy --inputs build/overflow.npz --workaround -o reports/demo-accuracy \
 	  --check '$(BIN)/python examples/simulated_engine.py {model} {inputs} {outputs} {flags}' -- --fp16
+
+# Renews reports/sample, docs/report.png, and the demo's output in the README and the tutorial.
+sample: install
+	@.ci/programs $${CHROMIUM:-chromium}=chromium
+	$(BIN)/python scripts/renew_demo.py
 
 test: install programs
 	$(BIN)/pytest -q -n auto --maxprocesses 8

@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
 """Build an ONNX model with TensorRT's Python API, taking trtexec's flags and logging as it does.
 
-    python3 api_builder.py --onnx=model.onnx [trtexec flags]
+    python3 api_script.py --onnx=model.onnx [--inputs=IN.npz --outputs=OUT.npz] [trtexec flags]
 
-Exits 0 if an engine was built, else 1. Without --onnx it only checks the flags; --help lists them.
-Needs Python 3.6 or later, and `tensorrt` 8 to 11 or `tensorrt_rtx`. It never runs the engine.
+Exits 0 if all went well, else 1. Without --onnx it only checks the flags; --help lists them.
+Needs Python 3.6 or later, and `tensorrt` 8 to 11 or `tensorrt_rtx`. With --outputs it also runs the engine
+once, for which it needs a GPU, and run_engine.py at its side.
 """
 
 import contextlib
@@ -15,7 +16,7 @@ import re
 import sys
 import time
 from pathlib import Path
-from typing import Any, Callable, Dict, Iterator, List, Tuple
+from typing import Any, Callable, Dict, Iterator, List, Set, Tuple
 
 Flags = Dict[str, str]
 # fmt: off
@@ -40,8 +41,13 @@ PLUGINS = ("plugins", "staticPlugins", "dynamicPlugins")
 ALWAYS = (
     "onnx", "help", "profile", "workspace", "noTF32", "tacticSources", "profilingVerbosity", "saveEngine",
     "timingCacheFile", "useDLACore", "layerDeviceTypes", "inputIOFormats", "outputIOFormats", "device",
+    "inputs", "outputs",
 )
-WEAKLY_TYPED = ("best", "calib", "precisionConstraints", "layerPrecisions", "layerOutputTypes")
+WEAKLY_TYPED = (
+    "best", "precisionConstraints", "layerPrecisions", "layerOutputTypes", "calib", "calibProfile",
+    "minShapesCalib", "optShapesCalib", "maxShapesCalib",
+)
+SYNONYMS = {"CUBLASLT": "CUBLAS_LT", "VERBOSE": "DETAILED", "DEFAULT": "LAYER_NAMES_ONLY"}
 # These change only what trtexec prints, or what it does with the finished engine.
 HARMLESS = (
     "verbose", "explicitBatch", "buildOnly", "skipInference", "iterations", "warmUp", "duration", "avgRuns",
@@ -116,23 +122,236 @@ def lookup(settings: Dict[str, str], name: str, patterns: bool = True) -> str:
     return settings.get(name) or (settings[max(fits, key=len)] if fits else "")
 
 
+def sizes_in(text: str) -> List[int]:
+    return [int(size) for size in text.replace("scalar", "").split("x") if size]
+
+
 def outputs(layer: Any) -> List[Any]:
     return [each for each in map(layer.get_output, range(layer.num_outputs)) if each is not None]
+
+
+def named(enumeration: Any, name: str) -> Any:
+    """trtexec takes any case, and some older spellings."""
+    name = name.upper()
+    return getattr(enumeration, name if hasattr(enumeration, name) else SYNONYMS.get(name, name))
+
+
+class Cuda:
+    """The few calls of the CUDA driver that a run needs."""
+
+    def __init__(self) -> None:
+        try:
+            self.library = ctypes.CDLL("libcuda.so.1")
+        except OSError as error:
+            raise Failure(f"The CUDA driver cannot be loaded: {error}") from error
+        self.device = ctypes.c_int()
+        self.call("cuInit", 0)
+        self.call("cuDeviceGet", ctypes.byref(self.device), 0)
+
+    def call(self, name: str, *arguments: Any) -> None:
+        """A plain number is passed in 32 bits, so addresses and sizes must come as ctypes' own types."""
+        code, text = getattr(self.library, name)(*arguments), ctypes.c_char_p()
+        if code:
+            self.library.cuGetErrorString(code, ctypes.byref(text))
+            raise Failure(f"Cuda failure: {text.value.decode() if text.value else code}")
+
+    def compute_capability(self) -> Tuple[int, int]:
+        major, minor = ctypes.c_int(), ctypes.c_int()
+        self.call("cuDeviceGetAttribute", ctypes.byref(major), 75, self.device)
+        self.call("cuDeviceGetAttribute", ctypes.byref(minor), 76, self.device)
+        return major.value, minor.value
+
+    def start(self) -> None:
+        """TensorRT works in the device's primary context."""
+        context, self.stream = ctypes.c_void_p(), ctypes.c_void_p()
+        self.call("cuDevicePrimaryCtxRetain", ctypes.byref(context), self.device)
+        self.call("cuCtxSetCurrent", context)
+        self.call("cuStreamCreate", ctypes.byref(self.stream), 0)
+
+    def allocate(self, size: int, data: bytes = b"") -> int:
+        address = ctypes.c_uint64()
+        self.call("cuMemAlloc_v2", ctypes.byref(address), ctypes.c_size_t(max(size, 1)))
+        if data:
+            self.call("cuMemcpyHtoD_v2", address, data, ctypes.c_size_t(len(data)))
+        return address.value
+
+    def read(self, address: int, size: int) -> bytes:
+        buffer = ctypes.create_string_buffer(size)
+        if size:
+            self.call("cuMemcpyDtoH_v2", buffer, ctypes.c_uint64(address), ctypes.c_size_t(size))
+        return buffer.raw
+
+
+class Inference:
+    """One run of an engine: by tensor names from 8.5, and by binding numbers before."""
+
+    def __init__(self, build: "Build") -> None:
+        spec = importlib.util.spec_from_file_location(
+            "run_engine", str(Path(__file__).with_name("run_engine.py"))
+        )
+        if not (spec and spec.loader and Path(spec.origin or "").is_file()):
+            raise Failure("Cannot run the engine: run_engine.py is not in the folder of this script")
+        self.io: Any = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(self.io)
+        self.build, self.trt, self.cuda = build, build.trt, Cuda()
+        self.by_name = hasattr(self.trt.ICudaEngine, "num_io_tensors")
+        self.addresses: Dict[str, int] = {}
+        self.shapes: Dict[str, Tuple[int, ...]] = {}
+        self.on_host: Dict[str, Any] = {}
+
+    def read_inputs(self, args: List[str]) -> List[str]:
+        """Give the flags under which the parsed network takes them."""
+        io, flags = self.io, self.build.flags
+        inputs, self.outputs = io.read_ports(Path(flags["onnx"]))
+        values = io.read_inputs(Path(flags.get("inputs", "")), inputs, self.outputs)
+        self.values = {decoded(name): value for name, value in values.items()}
+        cache = Path(flags.get("calib", ""))
+        self.calibration = cache.read_bytes().decode("utf-8", "replace") if cache.is_file() else ""
+        wanted = {}
+        for tensor in self.build.each("input"):
+            value = self.values[tensor.name]
+            if tensor.is_shape_tensor or -1 in tensor.shape:
+                wanted[tensor.name] = (
+                    tuple(map(int, io.numbers_of(value))) if tensor.is_shape_tensor else value.shape
+                )
+        io.check_runnable(args)
+        return list(io.with_shapes(list(map(decoded, args)), wanted))
+
+    def set_up(self, plan: Any) -> None:
+        self.cuda.start()
+        self.runtime = runtime = self.trt.Runtime(self.build.logger)
+        self.build.apply("useDLACore", lambda core: setattr(runtime, "DLA_core", int(core)))
+        for name in ("vc", "versionCompatible"):
+            self.build.apply(name, lambda _: setattr(runtime, "engine_host_code_allowed", True))
+        self.build.apply("dynamicPlugins", lambda paths: self.build.register_plugins(paths, runtime))
+        self.engine = runtime.deserialize_cuda_engine(plan)
+        self.context = context = self.engine and self.engine.create_execution_context()
+        self.profile = int(self.build.flags.get("useProfile", "0"))
+        if not context or (
+            self.profile and not context.set_optimization_profile_async(self.profile, self.cuda.stream.value)
+        ):
+            raise Failure("Unable to create execution context for stream 0.")
+        for name, value in self.values.items():
+            if not self.set_input(name, value):
+                raise Failure(f"The engine does not take the input {name} with the shape {list(value.shape)}")
+        for port in self.outputs:
+            self.set_output(decoded(port.name))
+
+    def binding(self, name: str) -> int:
+        each = self.engine.num_bindings // self.engine.num_optimization_profiles
+        return int(self.engine.get_binding_index(name) + self.profile * each)
+
+    def ask(self, owner: Any, what: str, name: str) -> Any:
+        if self.by_name:
+            return getattr(owner, f"get_tensor_{what}")(name)
+        return getattr(owner, f"get_binding_{what}")(self.binding(name))
+
+    def format_of(self, name: str) -> Tuple[str, str]:
+        """The type and the layout, as trtexec calls them."""
+        dtype, layout = (self.ask(self.engine, what, name).name for what in ("dtype", "format"))
+        type_ = {long: short for short, long in TYPES.items()}.get(dtype, dtype.lower())
+        if type_ not in self.io.TYPES:
+            raise self.io.CannotRun(f"{name!r} has the type {dtype}, which an .npz cannot hold")
+        return type_, "chw" if layout == "LINEAR" else layout.lower()
+
+    def place(self, name: str, size: int, data: bytes = b"") -> None:
+        if self.by_name and self.engine.get_tensor_location(name) == self.trt.TensorLocation.HOST:
+            self.on_host[name] = ctypes.create_string_buffer(data, size + 1)
+            self.addresses[name] = ctypes.addressof(self.on_host[name])
+        else:
+            self.addresses[name] = self.cuda.allocate(size, data)
+        if self.by_name:
+            self.context.set_tensor_address(name, self.addresses[name])
+
+    def set_input(self, name: str, value: Any) -> bool:
+        data = self.io.to_engine(name, value, *self.format_of(name), self.calibration, self.build.version)
+        self.place(name, len(data), data)
+        if not self.by_name and self.engine.is_shape_binding(self.binding(name)):
+            return bool(self.context.set_shape_input(self.binding(name), list(self.io.numbers_of(value))))
+        if -1 not in self.ask(self.engine, "shape", name):
+            return True
+        if self.by_name:
+            return bool(self.context.set_input_shape(name, value.shape))
+        return bool(self.context.set_binding_shape(self.binding(name), value.shape))
+
+    def size_of(self, name: str) -> int:
+        return int(self.io.bytes_held(self.shapes[name], *self.format_of(name), self.build.version))
+
+    def set_output(self, name: str) -> None:
+        self.shapes[name] = tuple(self.ask(self.context, "shape", name))
+        if -1 not in self.shapes[name]:
+            self.place(name, self.size_of(name))
+            return
+
+        # Its shape depends on the data, so the engine asks for memory when it knows.
+        def reallocate(_: Any, tensor: str, memory: Any, size: int, *rest: Any) -> int:
+            self.addresses[name] = self.cuda.allocate(size)
+            return self.addresses[name]
+
+        methods = {
+            "reallocate_output": reallocate,
+            "reallocate_output_async": reallocate,
+            "notify_shape": lambda _, tensor, shape: self.shapes.update({name: tuple(shape)}),
+        }
+        allocator = type("Allocator", (self.trt.IOutputAllocator,), methods)()
+        self.build.kept.append(allocator)
+        self.context.set_output_allocator(name, allocator)
+
+    def execute(self) -> None:
+        if self.by_name:
+            started = self.context.execute_async_v3(self.cuda.stream.value)
+        else:
+            by_number = {self.binding(name): address for name, address in self.addresses.items()}
+            started = self.context.execute_v2([by_number.get(n, 0) for n in range(self.engine.num_bindings)])
+        if not started:
+            raise Failure()
+        self.cuda.call("cuStreamSynchronize", self.cuda.stream)
+
+    def result(self, port: Any) -> Any:
+        name, io = port.name, self.io
+        (type_, layout), shape = self.format_of(name), self.shapes[name]
+        if name in self.on_host:
+            held = io.Tensor(type_, shape, self.on_host[name].raw[:-1])
+        elif not self.by_name and not self.engine.is_execution_binding(self.binding(name)):
+            held = io.tensor_of(self.context.get_shape(self.binding(name)), type_, shape)
+        else:
+            held = io.Tensor(type_, shape, self.cuda.read(self.addresses.get(name, 0), self.size_of(name)))
+        return io.from_engine(port, held, layout, self.calibration, self.build.version)
+
+    def run(self, plan: Any) -> None:
+        with closing_errors("Inference set up failed"):
+            self.set_up(plan)
+        log("I", "Starting inference")
+        with closing_errors("Error occurred during inference"):
+            self.execute()
+            values = {port.name: self.result(port._replace(name=decoded(port.name))) for port in self.outputs}
+        self.io.write_outputs(Path(self.build.flags["outputs"]), self.outputs, values)
+
+
+@contextlib.contextmanager
+def closing_errors(*texts: str) -> Iterator[None]:
+    try:
+        yield
+    except Failure as failure:
+        raise Failure(*failure.args, *texts) from failure
 
 
 class Build:
     def __init__(self, trt: Any, flags: Flags) -> None:
         self.trt, self.flags = trt, flags
+        major, minor = map(int, trt.__version__.split(".")[:2])
+        self.version = (major, minor) if trt.__name__ == "tensorrt" else (11, 0)
+        self.kept: List[Any] = []  # TensorRT calls these objects, but does not keep them alive.
         self.logger = trt.Logger(trt.Logger.VERBOSE if "verbose" in flags else trt.Logger.INFO)
         trt.init_libnvinfer_plugins(self.logger, "")
         self.apply("plugins", self.load_plugins)
         self.apply("staticPlugins", self.load_plugins)
         self.apply("device", self.choose_gpu)
         self.builder = trt.Builder(self.logger)
-        self.apply("dynamicPlugins", self.register_plugins)
+        self.apply("dynamicPlugins", lambda paths: self.register_plugins(paths, self.builder))
         self.config = self.builder.create_builder_config()
         self.weakly_typed = hasattr(trt.BuilderFlag, "FP16") and "stronglyTyped" not in flags
-        kinds = ["EXPLICIT_BATCH"] if int(trt.__version__.split(".")[0]) in (8, 9) else []
+        kinds = ["EXPLICIT_BATCH"] if self.version < (10, 0) else []
         kinds += ["STRONGLY_TYPED"] if "stronglyTyped" in flags else []
         bits = sum(1 << int(getattr(trt.NetworkDefinitionCreationFlag, kind)) for kind in kinds)
         self.network = self.builder.create_network(bits)
@@ -153,9 +372,9 @@ class Build:
         for path in paths.split(","):
             ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
 
-    def register_plugins(self, paths: str) -> None:
+    def register_plugins(self, paths: str, owner: Any) -> None:
         for path in paths.split(","):
-            if not self.builder.get_plugin_registry().load_library(path):
+            if not owner.get_plugin_registry().load_library(path):
                 raise OSError(f"could not load plugin library {path}")
 
     def turn_on(self, member: str) -> None:
@@ -164,7 +383,7 @@ class Build:
     def configure(self) -> None:
         """Apply the flags that do not depend on the model."""
         trt, config = self.trt, self.config
-        wanted = set(self.flags) | ({"fp16", "bf16", "int8"} if "best" in self.flags else set())
+        wanted = set(self.flags) | (self.best_precisions() if "best" in self.flags else set())
         if "useDLACore" in wanted and "int8" not in wanted:
             wanted.add("fp16")
         if not self.weakly_typed:
@@ -176,6 +395,8 @@ class Build:
             self.apply(name, lambda value, setting=setting: setattr(config, setting, int(value)))  # type: ignore[misc]
         self.apply("noTF32", lambda _: config.clear_flag(trt.BuilderFlag.TF32))
         self.apply("sparsity", self.set_sparsity)
+        if self.version < (8, 4):
+            self.set_pools("workspace:16")  # The default of trtexec, where that of the API is 0.
         self.apply("workspace", lambda size: self.set_pools(f"workspace:{size}"))
         self.apply("memPoolSize", self.set_pools)
         self.apply("useDLACore", self.use_dla)
@@ -185,6 +406,13 @@ class Build:
         self.apply("timingCacheFile", self.read_timing_cache)
         if "int8" in wanted:
             self.apply("calib", self.use_calibration_cache)
+
+    def best_precisions(self) -> Set[str]:
+        capability = (8, 0)
+        if hasattr(self.trt.BuilderFlag, "BF16"):
+            with contextlib.suppress(Failure):
+                capability = Cuda().compute_capability()
+        return {"fp16", "bf16" if capability >= (8, 0) else "", "" if capability == (10, 3) else "int8"}
 
     def set_sparsity(self, mode: str) -> None:
         if mode not in ("enable", "disable"):
@@ -206,18 +434,21 @@ class Build:
             raise ValueError(f"Cannot create DLA engine, {core} not available")
         self.config.default_device_type = self.trt.DeviceType.DLA
         self.config.DLA_core = int(core)
+        constraints = "STRICT_TYPES" if self.version < (8, 2) else "PREFER_PRECISION_CONSTRAINTS"
+        if hasattr(self.trt.BuilderFlag, constraints):
+            self.turn_on(constraints)
         if "allowGPUFallback" not in self.flags and hasattr(self.trt.BuilderFlag, "DIRECT_IO"):
             self.turn_on("DIRECT_IO")
 
     def set_tactic_sources(self, changes: str) -> None:
         sources = self.config.get_tactic_sources()
         for change in changes.split(","):
-            bit = 1 << int(getattr(self.trt.TacticSource, change[1:].upper()))
+            bit = 1 << int(named(self.trt.TacticSource, change[1:]))
             sources = {"+": sources | bit, "-": sources & ~bit}[change[0]]
         self.config.set_tactic_sources(sources)
 
     def set_profiling(self, level: str) -> None:
-        self.config.profiling_verbosity = getattr(self.trt.ProfilingVerbosity, level.upper())
+        self.config.profiling_verbosity = named(self.trt.ProfilingVerbosity, level)
 
     def constrain_precisions(self, mode: str) -> None:
         if mode != "none" and self.weakly_typed:
@@ -245,7 +476,7 @@ class Build:
         return map(getattr(self.network, f"get_{kind}"), range(getattr(self.network, f"num_{kind}s")))
 
     def add_profile(self, flags: Flags) -> None:
-        given = [pairs(flags.get(name) or flags.get("shapes", "")) for name in SHAPES[:3]]
+        given = [pairs(flags.get(name, "")) for name in SHAPES]
         for name in {name for shapes in given for name in shapes if "*" not in name}:
             if name not in [tensor.name for tensor in self.each("input")]:
                 raise Failure(f'Cannot find input tensor with name "{name}" in the network inputs!')
@@ -256,12 +487,20 @@ class Build:
             return
         profile = self.builder.create_optimization_profile()
         for tensor in dynamic:
-            low, usual, high = (lookup(shapes, tensor.name) for shapes in given)
-            usual = usual or high or low or self.default_shape(tensor)
-            texts = (low or usual, usual, high or usual)
-            shapes = [[int(size) for size in text.replace("scalar", "").split("x") if size] for text in texts]
+            low, usual, high, running = (lookup(shapes, tensor.name) for shapes in given)
+            usual = usual or high or low or running or self.default_shape(tensor)
+            shapes = map(sizes_in, (low or usual, usual, high or usual))
             (profile.set_shape_input if tensor.is_shape_tensor else profile.set_shape)(tensor.name, *shapes)
         self.config.add_optimization_profile(profile)
+
+    def set_calibration_shapes(self, text: str) -> None:
+        profile = self.builder.create_optimization_profile()
+        for tensor in self.each("input"):
+            if -1 in tensor.shape:
+                if not lookup(pairs(text), tensor.name):
+                    raise Failure(f"Calibration profile for tensor {tensor.name} cannot be found!")
+                profile.set_shape(tensor.name, *[sizes_in(lookup(pairs(text), tensor.name))] * 3)
+        self.config.set_calibration_profile(profile)
 
     def default_shape(self, tensor: Any) -> str:
         sizes = [1 if size < 0 else size for size in tensor.shape]
@@ -304,7 +543,7 @@ class Build:
                 layer.set_output_type(index, self.data_type(types.split("+")[index if "+" in types else 0]))
 
     def set_int8_scales(self) -> None:
-        """Without Q/DQ nodes or a calibration cache, they are made up as trtexec makes them up."""
+        """Without Q/DQ nodes or a calibration cache, they are synthetic as trtexec makes them up."""
         kinds = self.trt.LayerType
         if "calib" in self.flags or any(
             each.type in (kinds.QUANTIZE, kinds.DEQUANTIZE) for each in self.each("layer")
@@ -333,6 +572,15 @@ class Build:
         try:
             for profile in profiles:
                 self.add_profile(profile)
+            if (
+                "calib" in self.flags
+                and self.weakly_typed
+                and self.config.get_flag(self.trt.BuilderFlag.INT8)
+            ):
+                chosen = profiles[int(self.flags.get("calibProfile", "0"))]
+                texts = (self.flags.get("optShapesCalib"), *(chosen.get(SHAPES[at]) for at in (1, 2, 0)))
+                if any(texts):
+                    self.set_calibration_shapes(next(filter(None, texts)))
             self.apply("inputIOFormats", lambda value: self.set_formats("input", value))
             self.apply("outputIOFormats", lambda value: self.set_formats("output", value))
             self.set_layers()
@@ -342,7 +590,7 @@ class Build:
         except (Failure, AttributeError, LookupError, RuntimeError, ValueError) as error:
             raise Failure(str(error), "Network And Config setup failed", "Building engine failed") from error
 
-    def compile(self) -> None:
+    def compile(self) -> Any:
         start = time.monotonic()
         engine = self.builder.build_serialized_network(self.network, self.config)
         if engine is None:
@@ -350,7 +598,7 @@ class Build:
         self.apply("timingCacheFile", lambda path: Path(path).write_bytes(self.cache.serialize()))
         log("I", f"Engine built in {time.monotonic() - start:.6f} sec.")
         self.apply("saveEngine", lambda path: Path(path).write_bytes(engine))
-        log("I", "Skipped inference phase since this script only builds.")
+        return engine
 
 
 def run(args: List[str]) -> None:
@@ -364,14 +612,24 @@ def run(args: List[str]) -> None:
     if "help" in flags:
         log("I", f"DLA cores: {build.builder.num_DLA_cores}")
         log("I", f"Options: --{' --'.join(options(trt))}")
-    elif "onnx" in flags:
-        try:
+    inference = Inference(build) if "outputs" in flags else None
+    if "help" in flags or "onnx" not in flags:
+        return
+    refusal = inference.io.CannotRun if inference else ()
+    try:
+        with closing_errors("Failed to create engine from model or file.", "Engine set up failed"):
             build.parse(flags["onnx"])
+            if inference:
+                fitted, profiles = read_flags(inference.read_inputs(args), options(trt))
+                flags["useProfile"] = fitted.get("useProfile", "0")
             build.fit(profiles)
-            build.compile()
-        except Failure as failure:
-            tail = ("Failed to create engine from model or file.", "Engine set up failed")
-            raise Failure(*failure.args, *tail) from failure
+            plan = build.compile()
+        if inference:
+            inference.run(plan)
+        else:
+            log("I", "Skipped inference phase since --outputs is not given.")
+    except refusal as error:
+        raise Failure(f"Cannot run the engine: {error}") from error
 
 
 def main(args: List[str]) -> int:

@@ -67,7 +67,7 @@ def reduce(
     """
     choices = dict(locals())
     from trtbisect.bisect.progress import Progress
-    from trtbisect.bisect.rundir.folder import moved_aside_in
+    from trtbisect.bisect.rundir.folder import take_moved_aside
     from trtbisect.bisect.supervisor import execute, folder_for
 
     with TemporaryDirectory(prefix="trtbisect-") as scratch:
@@ -78,7 +78,7 @@ def reduce(
         if execute(plan, folder, Progress()) == "interrupted":
             raise KeyboardInterrupt
     report = json.loads((folder / "report.json").read_bytes())
-    return Result(folder, folder / "minimal.onnx", report, moved_aside_in(folder))
+    return Result(folder, folder / "minimal.onnx", report, take_moved_aside(folder))
 
 
 def _plan(choices: dict[str, Any], scratch: Path) -> "Plan":

@@ -200,6 +200,11 @@ class Run:
     def _platform(self) -> Platform:
         members = self._pool.members
         environment = members[0].environment
+        # The logs name the run's folder, which may have been moved by the time that they are published.
+        private = {
+            str(self._store.folder),
+            *(text for member in members for text in member.environment.private),
+        }
         check = None if is_function(self._plan.settings.check) else self._plan.settings.check
         return Platform(
             target=members[0].target.name,
@@ -209,7 +214,7 @@ class Run:
             check=check,
             check_folder=str(self._plan.settings.cwd) if check else None,
             details=dict(environment.details),
-            private=sorted({text for member in members for text in member.environment.private}),
+            private=sorted(private),
         )
 
 

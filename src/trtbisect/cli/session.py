@@ -9,13 +9,13 @@ from trtbisect import reports
 from trtbisect.bisect.config.plan import Plan, make_plan
 from trtbisect.bisect.config.settings import Settings
 from trtbisect.bisect.notify import notify
-from trtbisect.bisect.rundir.folder import moved_aside_in
+from trtbisect.bisect.rundir.folder import take_moved_aside
 from trtbisect.bisect.supervisor import execute, folder_for, report_without_model
 from trtbisect.cli.display import Display
 from trtbisect.cli.json_output import OUTCOMES, print_json
 from trtbisect.cli.summary import show_ending
 from trtbisect.cli.terminal import on_moved_aside
-from trtbisect.errors import INTERRUPTED, OUR_BUG, TargetUnusable, TrtbisectError
+from trtbisect.errors import INTERRUPTED, OUR_BUG, TargetUnusable, TrtbisectError, Unavailable
 from trtbisect.store.run import RunStore
 
 
@@ -37,13 +37,14 @@ def run_with_display(
     """However the run ends, `ended` gets what a notification says of it."""
     folder = folder_for(plan)
     status, message, has_report = OUR_BUG, "trtbisect met a bug of its own.", False
+    is_busy = False
     try:
         with display:
             outcome = execute(plan, folder, display, started)
         status = INTERRUPTED if outcome == "interrupted" else 0
         has_report = True
     except TrtbisectError as error:
-        status, message = error.exit_status, str(error)
+        status, message, is_busy = error.exit_status, str(error), isinstance(error, Unavailable)
         has_report = isinstance(error, TargetUnusable) and (folder / "report.json").exists()
         raise
     except KeyboardInterrupt:
@@ -62,7 +63,7 @@ def run_with_display(
         }
         if has_report:
             result |= _report(folder, display, as_json)
-        else:
+        elif not is_busy:  # That would take the other command's news.
             _tell_what_was_kept(folder, display)
         ended(result)
     return status
@@ -75,7 +76,7 @@ def report_finished(settings: Settings, display: Display, *, as_json: bool) -> d
 
 
 def _tell_what_was_kept(folder: Path, display: Display) -> None:
-    for line in on_moved_aside(moved_aside_in(folder)):
+    for line in on_moved_aside(take_moved_aside(folder)):
         display.notice(line)
 
 

@@ -117,8 +117,10 @@ def _upgrade_findings(found: Json, state: Json, *, is_simplified: bool) -> None:
     if (workaround := found["workaround"]) and not workaround.get("details"):
         workaround["details"] = [{"change": change} for change in workaround["changes"]]
     minimal, accuracy, fault = found["minimal"], found.get("accuracy"), found.get("fault")
+    if (settings := state.get("settings") or {}).get("out"):
+        found["platform"]["private"].append(str(Path(settings["cwd"], settings["out"])))
     # Format 1 knows whether the values are the user's only for a wrong output, and tried others only there.
-    is_given = (state.get("settings") or {}).get("inputs") or any(
+    is_given = settings.get("inputs") or any(
         flag.startswith("--loadInputs") for flag in found["original"]["flags"]
     )
     is_anonymous = found["private"] and not found["withheld"]

@@ -121,9 +121,12 @@ class OwnFiles:
                 lost.append(path)
         return lost
 
-    def moved_aside(self) -> dict[Path, Path]:
-        """The former path of each file that was moved aside and is still there, by its present path."""
-        rows = self._db.table("moved_aside").rows_where(order_by="rowid")
+    def take_moved_aside(self) -> dict[Path, Path]:
+        """The former path of each file that was moved aside, by its present one, to tell the user once."""
+        rows = list(self._db.table("moved_aside").rows_where(order_by="rowid"))
+        if rows:
+            with self._db.conn:
+                self._db.execute("DELETE FROM moved_aside")
         paths = {self._folder / row["name"]: self._folder / row["former"] for row in rows}
         return {path: former for path, former in paths.items() if os.path.lexists(path)}
 

@@ -1,6 +1,7 @@
 """A file that we did not write, or that was edited since, is never lost. A deleted result comes back."""
 
 import sqlite3
+import zipfile
 from contextlib import closing
 
 import numpy as np
@@ -10,7 +11,7 @@ from tests.bisect.nets import chain, has
 from tests.fake_target import FakeTarget, reduce_with
 from tests.models import Net
 from trtbisect import BadInput, DoesNotFail
-from trtbisect.bisect.rundir.folder import moved_aside_in
+from trtbisect.bisect.rundir.folder import take_moved_aside
 from trtbisect.store.run import RunStore
 
 RESULTS = ("minimal.onnx", "passing.onnx", "workaround.onnx", "workaround.py", "logs/minimal.log")
@@ -58,9 +59,10 @@ def test_edited_results_are_moved_aside_and_written_anew(tmp_path, finished):
 
     assert {name: (folder / name).read_bytes() for name in written} == written
     kept = {
-        str(former.relative_to(folder)): path.read_text() for path, former in moved_aside_in(folder).items()
+        str(former.relative_to(folder)): path.read_text() for path, former in take_moved_aside(folder).items()
     }
     assert kept == {name: f"my {name}" for name in written}
+    assert not take_moved_aside(folder)
 
 
 def test_deleted_results_are_written_anew(tmp_path, finished):
@@ -71,7 +73,7 @@ def test_deleted_results_are_written_anew(tmp_path, finished):
     assert not run(tmp_path).builds
 
     assert {name: (folder / name).read_bytes() for name in written} == written
-    assert not moved_aside_in(folder)
+    assert not take_moved_aside(folder)
 
 
 def test_a_second_edit_does_not_replace_the_first(tmp_path):
@@ -168,3 +170,13 @@ def test_a_strangers_run_db_cannot_lead_out_of_its_folder(tmp_path):
     with closing(RunStore(folder)) as store:
         store.files.restore()
     assert not list((tmp_path / "elsewhere").iterdir())
+
+
+def test_a_folder_that_was_moved_does_not_publish_where_it_was(tmp_path):
+    def names_its_model(build):
+        build.request.on_line(f"[I] Input filename: {build.request.model}")
+        return fault(build)
+
+    run(tmp_path, names_its_model, workaround=False, out="client-x").folder.rename(tmp_path / "out")
+    with zipfile.ZipFile(run(tmp_path, workaround=False).folder / "bundle.zip") as bundle:
+        assert b"minimal.onnx" in (log := bundle.read("logs/minimal.log")) and b"client-x" not in log

@@ -64,7 +64,7 @@ def find_releases(question: Question, say: Callable[[str], None]) -> Result:
             run.record(history, survey.met)
             is_recorded = True
         return Result(
-            subject.symptom.words, history, is_recorded, run.store.files.moved_aside() if run else {}
+            subject.symptom.words, history, is_recorded, run.store.files.take_moved_aside() if run else {}
         )
 
 

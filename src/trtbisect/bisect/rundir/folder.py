@@ -83,11 +83,11 @@ def stored_settings(folder: Path) -> Settings:
     return settings.model_copy(update={"out": folder})
 
 
-def moved_aside_in(folder: Path) -> dict[Path, Path]:
+def take_moved_aside(folder: Path) -> dict[Path, Path]:
     """Nothing if its run.db cannot be opened, which the command has then said."""
     if (folder / DATABASE).is_file():
         with suppress(BadInput, sqlite3.Error), closing(RunStore(folder)) as store:
-            return store.files.moved_aside()
+            return store.files.take_moved_aside()
     return {}
 
 

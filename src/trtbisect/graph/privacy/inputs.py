@@ -17,7 +17,9 @@ from trtbisect.graph.inference.tensor_info import BindingTime
 from trtbisect.graph.privacy.proprietary import own_weights
 from trtbisect.graph.proto.external_data import Array
 from trtbisect.graph.proto.fill_values import Filling
+from trtbisect.graph.proto.formats import FP16
 
+_LARGEST_FP32 = float(np.finfo(np.float32).max)
 StandIn = Literal["counting", "noise", "large", "zeros"]
 STAND_INS: dict[StandIn, Filling] = {
     "counting": "steps",
@@ -78,9 +80,8 @@ def _stand_in(real: Array, how: StandIn, seed: int) -> Array:
         return np.zeros_like(real)
     wide, rng = real.astype(np.float64), np.random.default_rng(seed)
     peak = float(abs(wide[np.isfinite(wide)]).max(initial=1)) if how == "large" else 1.0
-    unit = 10.0 ** math.floor(math.log10(peak))
-    bound = math.ceil(peak / unit) * unit  # One digit of the largest value is all that is given away.
+    digits = math.log10(peak)  # Only the order of magnitude is given away.
     if "float" not in real.dtype.name:  # Such as indices, which must stay in their range.
-        return np.asarray(rng.uniform(0, peak, real.shape).round()).astype(real.dtype)
-    with np.errstate(over="ignore"):
-        return np.asarray(rng.uniform(-bound, bound, real.shape)).astype(real.dtype)
+        return np.asarray(rng.uniform(0, 10 ** math.floor(digits), real.shape).round()).astype(real.dtype)
+    bound = min(10.0 ** math.ceil(digits), FP16.largest if real.itemsize <= 2 else _LARGEST_FP32)
+    return np.asarray(rng.uniform(-bound, bound, real.shape)).astype(real.dtype)

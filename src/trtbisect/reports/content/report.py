@@ -50,7 +50,8 @@ class Report:
     @property
     def reason(self) -> str:
         """For the fault. Findings that are published have no real one."""
-        return (self.findings.accuracy and self.findings.accuracy.real_reason) or self.fault.reason
+        real = self.findings.accuracy and self.findings.accuracy.real_reason
+        return f"In the full model, {real}" if real else self.fault.reason
 
     @property
     def evidence(self) -> list[str]:

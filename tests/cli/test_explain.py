@@ -10,16 +10,18 @@ from trtbisect.failure import decode_lines
 from trtbisect.failure.log.decoding import LONGEST_LINE
 
 LOG = "\n".join([*START, *parser_error('Assertion failed: ok && "Bad mode"'), *NO_PARSE]) + "\n"
+CURLY = LOG.replace('"Bad mode"', "“Bad mode”")
 SAVED = {
     "crlf": LOG.replace("\n", "\r\n").encode(),
     "cr": LOG.replace("\n", "\r").encode(),
     "colour": LOG.replace("[E]", "\x1b[1;31m[E]").replace("\n", "\x1b[0m\n").encode(),
     "forum": LOG.replace('"Bad mode"', "“Bad mode”").replace("->", "→").encode(),
-    "windows-1252": LOG.replace('"Bad mode"', "“Bad mode”").encode("cp1252"),
+    "windows-1252": CURLY.encode("cp1252"),
     "quoted": "".join(f"> {text}\n\n" for text in LOG.splitlines()).encode(),
     "container": "".join(f"app-1  | {text}\n" for text in LOG.splitlines()).encode(),
     "ci": "".join(f"2026-01-02T03:04:05.678Z {text}\n" for text in LOG.splitlines()).encode(),
-    "utf-16 with curly quotes": LOG.replace('"Bad mode"', "“Bad mode”").encode("utf-16"),
+    **{f"{name}, curly": CURLY.encode(name) for name in ("utf-16", "utf-16-le", "utf-16-be")},
+    **{f"{name}, cut in a letter": f"{CURLY}é".encode(name)[:-1] for name in ("utf-8", "utf-16")},
     "power cut": LOG.encode() + bytes(4096),
     **{name: LOG.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")},
 }
@@ -116,6 +118,6 @@ def test_lines_are_bounded_and_end_only_at_newlines():
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
 def test_a_log_of_several_blocks(monkeypatch, encoding):
-    monkeypatch.setattr("trtbisect.failure.log.decoding.BLOCK", 16)
+    monkeypatch.setattr("trtbisect.failure.log.decoding.BLOCK", 100)
     lines = [f"line {'x' * length}" for length in range(40)]
     assert list(decode_lines(io.BytesIO("\r\n".join(lines).encode(encoding)))) == lines

@@ -9,6 +9,7 @@ from trtbisect.errors import BadInput
 
 BLOCK = 8 << 20
 """Bytes that are decoded at once. Most logs are one block, and a longer one takes no more memory."""
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 LONGEST_LINE = 1 << 20
 """A fused node's members are listed on one line, which is long for a large model."""
 
@@ -41,6 +42,8 @@ def decode_lines(stream: BinaryIO) -> Iterator[str]:
 
 
 def _decoded(block: bytes) -> str:
-    from bs4 import UnicodeDammit  # Slow to load, and most commands read no saved log.
+    import chardet  # Slow to load, and most commands read no saved log.
 
-    return UnicodeDammit(block, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup or ""
+    # It names no encoding for a log that is full of colour codes.
+    encoding = chardet.detect(block, max_bytes=BLOCK, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+    return block.decode(encoding, errors="replace")

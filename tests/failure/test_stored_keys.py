@@ -110,9 +110,24 @@ def test_without_its_log_a_key_stays_and_proves_nothing(tmp_path):
     assert not shows(tmp_path / "gone.log", goal)
 
 
-@pytest.mark.parametrize("first", [PARSED, [*PARSED, DCHECK]])
-def test_a_silent_crash_and_one_that_names_a_cause_are_two_failures(first):
-    second = PARSED if DCHECK in first else [*PARSED, DCHECK]
-    goal = criterion_of(first, Exit(status=139))
-    assert verdict(goal, first, Exit(status=139)) == "reproduced"
-    assert verdict(goal, second, Exit(status=139)) == "other"
+LAST_WORDS = [
+    [],
+    [DCHECK],
+    [line("W", "[TRT] foo.cpp:12: CHECK(a == b) failed")],
+    ["double free or corruption (out)"],
+    ["*** stack smashing detected ***: terminated"],
+]
+
+
+@pytest.mark.parametrize("first", LAST_WORDS)
+@pytest.mark.parametrize("second", LAST_WORDS)
+def test_crashes_that_the_log_tells_apart_are_two_failures(first, second):
+    goal = criterion_of([*PARSED, *first], Exit(status=134))
+    assert verdict(goal, [*PARSED, *second], Exit(status=134)) == (
+        "reproduced" if first == second else "other"
+    )
+
+
+def test_one_damaged_heap_shows_in_many_words():
+    goal = criterion_of([*PARSED, "double free or corruption (out)"], Exit(status=134))
+    assert verdict(goal, [*PARSED, "free(): invalid pointer"], Exit(status=134)) == "reproduced"

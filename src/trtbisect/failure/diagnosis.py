@@ -114,10 +114,13 @@ def _of_death(log: ParsedLog, death: signals.FatalSignal, causes: list[LogMessag
         return Diagnosis(Signature("environment", text, f"ended by {death.name}"), death.stage)
     last_gasps = [f for f in live(log, Role.SKIPPED_TACTIC) if not SKIPPED.search(f.message)]
     last_gasps = last_gasps or [f for f in live(log, Role.MINOR) if f.message.startswith("terminate called")]
+    last_gasps = last_gasps or live(log, Role.INTERNAL_WARNING)
     causes = causes[:1] or likeliest(last_gasps)
     key = f"{death.name} in {death.stage}"
     if not causes:
-        return Diagnosis(Signature("crash", text, key), death.stage)
+        return Diagnosis(
+            Signature("crash", text, f"{key}: {death.damage}" if death.damage else key), death.stage
+        )
     if is_environment(causes[0].message):
         return _of_messages(log, causes)
     signature = Signature("crash", shortened(f"{causes[0].message}\n{text}"), f"{key}: {causes[0].key}")

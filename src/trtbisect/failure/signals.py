@@ -24,7 +24,7 @@ _SIGNALS = {
     15: ("SIGTERM", "Terminated"),
     25: ("SIGXFSZ", "File size limit exceeded"),
 }  # fmt: skip
-KILL, ALARM = 9, 14
+ABORT, KILL, ALARM = 6, 9, 14
 _FROM_OUTSIDE = frozenset({1, 2, KILL, 13, 15, 25})
 _TIMEOUT_STATUS = 124
 _NUMBERS = {word.lower(): number for number, words in _SIGNALS.items() for word in words}
@@ -37,6 +37,7 @@ _REPORT = re.compile(
     r"|(?P<windows>(?i:access violation|0xC0000005)|-1073741819|\b3221225477\b)"
     r"|(?P<heap>^(?:(?:free|malloc|realloc|munmap_chunk)\(\): |double free or corruption"
     r"|corrupted (?:size|double)))"
+    r"|^\*\*\* (?P<guard>stack smashing|buffer overflow) detected \*"
     r"|(?P<timer>^\[trtbisect\] Timed out )"
 )
 _DURING = {
@@ -63,6 +64,14 @@ class FatalSignal:
         return self.signal in _FROM_OUTSIDE
 
     @property
+    def damage(self) -> str:
+        """What the C library aborted for. Its words for a damaged heap vary with the heap's layout."""
+        report = _REPORT.match(self.line)
+        if report and report["heap"]:
+            return "heap corruption"
+        return (report and report["guard"]) or ""
+
+    @property
     def text(self) -> str:
         if self.line:
             return self.line
@@ -82,17 +91,16 @@ def reported_in(message: str, stage: Stage) -> FatalSignal | None:
         return None
     if report["timer"]:
         return timeout(stage)
-    word = (
-        "sigsegv" if report["windows"] else "sigabrt" if report["heap"] else report["word"] or report["name"]
-    )
+    if report["heap"] or report["guard"]:
+        return FatalSignal(ABORT, stage, message)
+    word = "sigsegv" if report["windows"] else report["word"] or report["name"]
     number = _NUMBERS.get(word.lower()) if word else int(report["number"])
     return FatalSignal(number, stage, message) if number else None
 
 
 def combined(first: FatalSignal | None, later: FatalSignal) -> FatalSignal:
     """The C library says why it aborts, and then the shell says that it did."""
-    is_heap = first and (report := _REPORT.match(first.line)) and report["heap"] and "\n" not in first.line
-    if first and is_heap and later.signal == first.signal:
+    if first and first.damage and "\n" not in first.line and later.signal == first.signal:
         return FatalSignal(first.signal, first.stage, f"{first.line}\n{later.line}")
     return first or later
 
@@ -106,4 +114,4 @@ def shown_by(exit: Exit, stage: Stage) -> FatalSignal | None:
     status = exit.status or 0
     if status < 0 or status - 128 in _SIGNALS:
         return FatalSignal(-status if status < 0 else status - 128, stage)
-    return FatalSignal(256 - status, stage) if 256 - status in (6, KILL, 11) else None
+    return FatalSignal(256 - status, stage) if 256 - status in (ABORT, KILL, 11) else None

@@ -1,9 +1,11 @@
 """What 0.2.0 wrote can still be used. If one of these fails, mend the code and leave the fixtures alone."""
 
+import io
 import json
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
@@ -109,14 +111,17 @@ def test_the_bundle_of_the_wrong_crash_is_verified_by_its_own_log(desk):
     assert (desk / "run/report.json").read_bytes() == stored
 
 
-def test_inputs_that_were_never_shown_to_be_needed_leave_the_bundle(desk):
+@needs_no_board
+def test_inputs_that_were_never_shown_to_be_needed_are_replaced(desk):
     before = finished(desk, "leaked")
 
     _, summary = desk.run_with_stderr("resume", "run")
 
-    assert desk.seen() == before and "the bundle lacks that" in summary
+    assert 0 < len(desk.seen()) - len(before) <= 3 and "Do not share its bundle" in summary
     with zipfile.ZipFile(desk / "run/bundle.zip") as bundle:
-        assert "inputs.npz" not in bundle.namelist() and "minimal.onnx" in bundle.namelist()
+        [values] = np.load(io.BytesIO(bundle.read("inputs.npz"))).values()
+    assert values.tolist() == [[1, 2, 3, 4], [5, 6, 7, 1]]
+    assert "is finished" in desk.run_with_stderr("resume", "run")[1]
 
 
 def test_real_peaks_leave_the_posts_and_stay_in_the_summary(desk):

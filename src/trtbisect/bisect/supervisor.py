@@ -24,6 +24,7 @@ from trtbisect.errors import BadInput, DoesNotFail, TargetUnusable, Unavailable
 from trtbisect.store.findings import Outcome
 from trtbisect.store.paths import BUNDLE, DATABASE
 from trtbisect.store.run import RunStore
+from trtbisect.store.state import REOPENED
 
 _ALREADY_FINISHED = "This run is finished, so nothing is built."
 _POLL_SECONDS = 0.05
@@ -53,9 +54,11 @@ def _execute(plan: Plan, folder: Path, progress: Progress, started: float | None
     with _disk_errors_explained(folder), claim(folder) as store:
         adopt(store, plan)
         lost = resume.restore_results(store)
-        if not resume.has_finished(store, settings):
+        if (finished := store.get(FINISHED)) and not settings.asks_the_same_as(finished):
             store.forget(FINISHED)
-        elif not lost:
+        if reason := store.get(REOPENED):
+            progress.notice(reason)
+        elif resume.has_finished(store, settings) and not lost:
             progress.notice(_ALREADY_FINISHED)
             reports.write_reports(store)
             resume.drop_model_copy(store, settings)
@@ -68,6 +71,7 @@ def _execute(plan: Plan, folder: Path, progress: Progress, started: float | None
         outcome = asyncio.run(_supervise(Run(plan, store, progress), store, plan, deadline))
         if outcome == "reduced":
             store.set(FINISHED, settings)
+            store.forget(REOPENED)
             resume.drop_model_copy(store, settings)
         return outcome
 
@@ -85,7 +89,7 @@ def report_without_model(settings: Settings, progress: Progress) -> bool:
         lost = resume.restore_results(store)
         if not (resume.has_finished(store, settings) and resume.has_its_minimal_models(store)):
             return False
-        if lost and model.exists():
+        if (store.get(REOPENED) or lost) and model.exists():
             return False
         progress.notice(_ALREADY_FINISHED)
         for path in lost:
@@ -110,8 +114,7 @@ async def _supervise(run: Run, store: RunStore, plan: Plan, deadline: float) -> 
             await run.close()
             run.record(outcome)
             if store.failures():
-                reports.write_reports(store)
-                store.files.back_up()
+                _report(store)
             elif does_not_fail:
                 resume.drop_model_copy(store, plan.settings)
     if not store.failures():
@@ -119,6 +122,16 @@ async def _supervise(run: Run, store: RunStore, plan: Plan, deadline: float) -> 
             raise KeyboardInterrupt
         raise DoesNotFail("the budget ended before the first build did. Run again with a larger --budget.")
     return outcome
+
+
+def _report(store: RunStore) -> None:
+    """The user may have edited a result while the run went on."""
+    resume.restore_results(store)
+    if not resume.has_its_minimal_models(store):
+        store.forget_results()
+        raise BadInput(f"minimal.onnx was changed during the run. To go on: trtbisect resume {store.folder}")
+    store.files.disown_changed()
+    reports.write_reports(store)
 
 
 async def _within_budget(run: Run, plan: Plan, deadline: float, interrupted: asyncio.Event) -> Outcome:

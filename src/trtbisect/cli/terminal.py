@@ -21,6 +21,6 @@ def short(path: Path) -> str:
 
 def on_moved_aside(moved: Mapping[Path, Path]) -> list[str]:
     return [
-        f"The earlier {former.name} may hold changes of yours, and is kept as {short(path)}"
+        f"The earlier {former.name} is kept as {short(path)}, in case you had changed it."
         for path, former in moved.items()
     ]

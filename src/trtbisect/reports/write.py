@@ -28,7 +28,7 @@ from trtbisect.store.paths import (
     folder_of,
 )
 from trtbisect.store.run import RunStore
-from trtbisect.store.state import BUNDLE_STATE
+from trtbisect.store.state import BUNDLE_STATE, REOPENED
 from trtbisect.text import clipped
 
 POST_LIMITS = {FORUM: 32_000, GITHUB: 65_536}
@@ -157,14 +157,12 @@ class _Writer:
         findings = self._findings
         if findings.private:
             reason, advice = self._private_leak(bundle), "Run without --private if that may be shared."
-        elif MINIMAL in findings.minimal.held_back:
-            reason = f"{MINIMAL} holds values from your inputs, which the failure is not known to need"
-            advice = "Attach the folder's files yourself if they may be shared."
         else:
-            return None
-        if findings.outcome != "reduced":
-            remedy = "the model is anonymised" if findings.private else "they are replaced"
-            advice = f"Resume the run, so that {remedy}."
+            reason, advice = findings.withheld, "Attach the folder's files yourself if they may be shared."
+            if MINIMAL in findings.minimal.held_back:
+                reason = reason or f"{MINIMAL} holds values from your inputs"
+        if self._store.get(REOPENED) or findings.outcome != "reduced":
+            advice = "Resume the run, so that this is done."
         return reason and f"No bundle and no posts were written: {reason.rstrip('.')}. {advice}"
 
     def _private_leak(self, bundle: bytes) -> str | None:

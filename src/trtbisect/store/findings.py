@@ -15,6 +15,8 @@ from trtbisect.store.workaround import Split, Workaround
 
 Outcome = Literal["reduced", "budget", "interrupted", "target-lost"]
 
+NOT_WITHOUT_INPUTS = "the result has not been rebuilt without your inputs"
+
 
 class Words(BaseModel):
     """How the reports speak of a kind of failure."""
@@ -205,11 +207,13 @@ class Findings(BaseModel):
     split: Split | None = None
     tried: list[str] = []
     """With `--workaround`: the fixes that did not work, and why."""
+    saw_inputs: bool = False
+    """Builds were given the user's inputs, which their messages may quote."""
     private: bool = False
     secrets: list[str] = []
     """With `--private`: the user's names, doc strings, metadata and paths, which the bundle must not hold."""
     renamed: dict[str, str] = {}
     """With `--private`: the user's name for each anonymous name in the minimal model."""
     withheld: str | None = None
-    """With `--private`: why there is no bundle, if the failure needs something of the user's."""
+    """Why there is no bundle: the result still has something of the user's."""
     notes: list[str] = []

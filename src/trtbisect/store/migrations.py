@@ -13,9 +13,14 @@ from sqlite_utils import Database
 
 from trtbisect.files import digest_of
 from trtbisect.store.accuracy import Difference
+from trtbisect.store.findings import NOT_WITHOUT_INPUTS
 from trtbisect.store.paths import EXPECTED, MINIMAL, PASSING, WORK, folder_of, holds_inputs, is_result
 
 Json = dict[str, Any]
+_HAS_INPUTS = (
+    "An earlier trtbisect did not try this result without your inputs, so that is done now."
+    " Do not share its bundle, which may hold them."
+)
 
 
 def format_1(db: Database) -> None:
@@ -61,6 +66,8 @@ def format_2(db: Database, folder: Path) -> None:
         for failure, found in findings.items():
             _upgrade_findings(found, state, is_simplified=failure in simplified)
             db.execute("UPDATE findings SET value = ? WHERE failure = ?", [json.dumps(found), failure])
+        if any(found["withheld"] == NOT_WITHOUT_INPUTS for found in findings.values()):
+            state["reopened"] = _HAS_INPUTS
         db.execute("DELETE FROM state")
         for key, value in state.items():
             if key.startswith("difference/"):
@@ -116,17 +123,26 @@ def _upgrade_findings(found: Json, state: Json, *, is_simplified: bool) -> None:
             matter["attribute"] = matter["change"].removeprefix("without ").partition("=")[0]
     if (workaround := found["workaround"]) and not workaround.get("details"):
         workaround["details"] = [{"change": change} for change in workaround["changes"]]
-    minimal, accuracy, fault = found["minimal"], found.get("accuracy"), found.get("fault")
+    accuracy, fault = found.get("accuracy"), found.get("fault")
     if (settings := state.get("settings") or {}).get("out"):
         found["platform"]["private"].append(str(Path(settings["cwd"], settings["out"])))
-    # Format 1 knows whether the values are the user's only for a wrong output, and tried others only there.
-    is_given = settings.get("inputs") or any(
-        flag.startswith("--loadInputs") for flag in found["original"]["flags"]
-    )
+    _note_own_inputs(found, settings, is_simplified=is_simplified)
+    if accuracy and fault and fault["headline"] == "FP16 cannot hold these values" and not found["private"]:
+        accuracy["real_reason"] = fault["reason"]
+        fault["reason"] = "A value is too large or too small for FP16."
+
+
+def _note_own_inputs(found: Json, settings: Json, *, is_simplified: bool) -> None:
+    """Only for a wrong output did format 1 record whose the values are, and try others."""
+    minimal, accuracy = found["minimal"], found.get("accuracy")
+    loads_inputs = any(flag.startswith("--loadInputs") for flag in found["original"]["flags"])
+    is_given = settings.get("inputs") or loads_inputs
     is_anonymous = found["private"] and not found["withheld"]
     if accuracy["own_inputs"] if accuracy else (is_given and not is_anonymous):
         names = [name for name in minimal["files"] if holds_inputs(name) or name == EXPECTED]
         minimal |= {"own_inputs": names, "needs_own_inputs": is_simplified}
-    if accuracy and fault and fault["headline"] == "FP16 cannot hold these values" and not found["private"]:
-        accuracy["real_reason"] = fault["reason"]
-        fault["reason"] = "A value is too large or too small for FP16."
+    is_read = settings.get("accuracy") or "{inputs}" in (settings.get("check") or "") or loads_inputs
+    found["saw_inputs"] = bool(is_given and is_read)
+    is_untried = minimal.get("own_inputs") and not is_simplified
+    if found["saw_inputs"] and not found["private"] and (is_untried or not minimal["hits"]):
+        found["withheld"] = NOT_WITHOUT_INPUTS

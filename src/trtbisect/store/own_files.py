@@ -54,7 +54,7 @@ class OwnFiles:
     def copy_in(self, source: Path, path: Path, digest: str | None = None) -> None:
         """`digest` is what the source had when it was read."""
         if digest and self._digest(path) == digest:
-            return self._record(path, digest)
+            return self._record(path, digest, path)
         self._make_parent(path)
         with partial_file(path) as partial:
             shutil.copyfile(source, partial)
@@ -100,14 +100,11 @@ class OwnFiles:
         row, digest = self._row(path), self._digest(path)
         return bool(row and digest and row["sha256"] in (None, digest))
 
-    def back_up(self) -> None:
-        """Keep the small results in run.db, to be restored without the model or a target."""
+    def disown_changed(self) -> None:
+        """Forget the results that were deleted or edited, and that a run has not made again."""
         for path in self._results():
-            row = self._row(path)
             if not self.is_intact(path):
                 self._forget(path)
-            elif row["sha256"] and not row["copy"] and path.stat().st_size <= _MOST_BYTES_TO_COPY:
-                self._table.update(row["name"], {"copy": zlib.compress(path.read_bytes())})
 
     def restore(self) -> list[Path]:
         """Write anew the results that were deleted or edited. Returns those of which there is no copy."""
@@ -141,7 +138,7 @@ class OwnFiles:
             self._vacate(path)
         with source.open("r+b") as file:
             os.fsync(file.fileno())
-        self._record(path, digest)
+        self._record(path, digest, source)
         source.replace(path)
         self._hashed[path] = _stamp(path), digest
 
@@ -176,9 +173,12 @@ class OwnFiles:
             self._hashed[path] = _stamp(path), sha256_of(path)
         return self._hashed[path][1]
 
-    def _record(self, path: Path, digest: str) -> None:
+    def _record(self, path: Path, digest: str, source: Path) -> None:
+        """A small result is also copied, so that it can be restored without the model or a target."""
         if (previous := self._row(path).get("sha256")) != digest:
-            row = {"name": self._name(path), "sha256": digest, "previous": previous, "copy": None}
+            is_copied = self._is_result(path) and source.stat().st_size <= _MOST_BYTES_TO_COPY
+            copy = zlib.compress(source.read_bytes(), 1) if is_copied else None
+            row = {"name": self._name(path), "sha256": digest, "previous": previous, "copy": copy}
             self._table.insert(row, replace=True)
 
     def _forget(self, path: Path) -> None:
@@ -195,13 +195,11 @@ class OwnFiles:
         return [path for path in paths if _real(path).is_relative_to(self._folder.resolve())]
 
     def _results(self) -> list[Path]:
-        """Not the reports, which are written anew anyway, nor our copies of the user's files."""
-        copies = (self._folder / WORK, self._folder / SUBMITTED)
-        return [
-            path
-            for path in self._recorded()
-            if path.name not in REPORTS and not any(map(path.is_relative_to, copies))
-        ]
+        return list(filter(self._is_result, self._recorded()))
+
+    def _is_result(self, path: Path) -> bool:
+        """Not a report, which is written anew anyway, nor our copy of a file of the user's."""
+        return path.name not in REPORTS and not self._name(path).startswith((f"{WORK}/", f"{SUBMITTED}/"))
 
     def _is_scratch(self, path: Path) -> bool:
         return self._name(path).startswith(f"{WORK}/{SCRATCH_PREFIX}")

@@ -61,3 +61,5 @@ BUNDLE_STATE = Key("bundle", BundleState)
 """By failure."""
 KEYS_ARE_STALE = Key("keys are stale", bool)
 """An earlier release made the signatures' keys, and the logs have not been read again yet."""
+REOPENED = Key("reopened", str)
+"""Why the result of an earlier release must be worked on again, as a sentence."""

@@ -9,9 +9,11 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
+from tests.bisect.nets import has
 from tests.bisect.symptoms.engines import Engine, compare, doubles_after_sin, noise, transformer
 from tests.fake_target import FakeTarget, reduce_with
 from tests.models import Net
+from tests.outputs import report_in
 from trtbisect.bisect.symptoms.wrong_output.expectation import read_outputs
 from trtbisect.errors import TargetUnusable
 from trtbisect.failure import Exit
@@ -101,7 +103,7 @@ def test_only_the_input_that_it_needs_stays(tmp_path):
     assert (values["photo"] == PHOTO).all() and values["depth"].max() < 50
 
 
-def test_a_run_that_is_cut_short_leaves_them_out(tmp_path):
+def test_a_run_that_is_cut_short_publishes_nothing(tmp_path):
     PHOTO.tofile(tmp_path / "photo.bin")
 
     def lost_at_two_nodes(build):
@@ -111,9 +113,8 @@ def test_a_run_that_is_cut_short_leaves_them_out(tmp_path):
 
     with pytest.raises(TargetUnusable):
         reduce_with(tmp_path, model(), lost_at_two_nodes, flags=("--loadInputs=photo:photo.bin",))
-    with zipfile.ZipFile(tmp_path / "out/bundle.zip") as bundle:
-        assert "minimal.onnx" in bundle.namelist() and "input0.raw" not in bundle.namelist()
-        assert b"the bundle lacks that" in bundle.read("forum.md")
+    assert not any((tmp_path / "out" / name).exists() for name in ("bundle.zip", "forum.md", "github.md"))
+    assert "without your inputs. Resume" in report_in(tmp_path / "out")["bundle"]["withheld"]
 
 
 def test_values_that_were_frozen_into_the_model_are_replaced(tmp_path):
@@ -167,3 +168,31 @@ def test_an_error_that_is_smaller_with_other_values_does_not_need_the_users(tmp_
 
     run = compare(tmp_path, model(), Engine(spoil=worse_on_the_photo), {"photo": PHOTO}, strategy="fast")
     assert leaked_in(run) == []
+
+
+@pytest.mark.parametrize("private", [False, True])
+def test_an_input_that_became_a_shape_is_replaced_too(tmp_path, private):
+    net = Net()
+    x, sizes = net.input([1, 1], name="x"), net.input([2], np.int64, name="sizes")
+    result = onnx.helper.make_tensor_value_info(
+        net.op("Expand", net.op("Relu", x), net.op("Abs", sizes)), onnx.TensorProto.FLOAT, ["h", "w"]
+    )
+    np.savez(tmp_path / "real.npz", x=np.ones((1, 1), np.float32), sizes=np.array([3, 7919]))
+    run = reduce_with(
+        tmp_path, net.model(result), has("Expand"), inputs="real.npz", strategy="fast", private=private
+    )
+    assert run.ops == ["Expand"] and "7919" not in (run.folder / "forum.md").read_text()
+
+
+def test_what_builds_said_of_the_real_values_is_not_published(tmp_path):
+    def quotes_its_peak(build):
+        peak = max(abs(value).max() for value in read_outputs(build.request.inputs).values())
+        build.request.on_line(f"[I] The peak is {peak:.5f}")
+        causes = {"Sin": "Bad sine", "Neg": "Some other trouble", "Tanh": "A third matter"}
+        return next((f"{cause} near {peak:.5f}" for op, cause in causes.items() if op in build.ops), False)
+
+    run = compare(tmp_path, model(), Engine(fails=quotes_its_peak), {"photo": PHOTO}, strategy="fast")
+    real = [f"{abs(each).max():.5f}" for each in (PHOTO, np.sin(PHOTO), np.cos(np.sin(PHOTO)))]
+    assert any(peak in str(run.report["other_failures"]) for peak in real)
+    with zipfile.ZipFile(run.folder / "bundle.zip") as bundle:
+        assert not [name for name in bundle.namelist() for peak in real if peak.encode() in bundle.read(name)]

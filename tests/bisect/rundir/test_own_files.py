@@ -10,7 +10,7 @@ import pytest
 from tests.bisect.nets import chain, has
 from tests.fake_target import FakeTarget, reduce_with
 from tests.models import Net
-from trtbisect import BadInput, DoesNotFail
+from trtbisect import BadInput, DoesNotFail, TargetUnusable
 from trtbisect.bisect.rundir.folder import take_moved_aside
 from trtbisect.store.run import RunStore
 
@@ -180,3 +180,20 @@ def test_a_folder_that_was_moved_does_not_publish_where_it_was(tmp_path):
     run(tmp_path, names_its_model, workaround=False, out="client-x").folder.rename(tmp_path / "out")
     with zipfile.ZipFile(run(tmp_path, workaround=False).folder / "bundle.zip") as bundle:
         assert b"minimal.onnx" in (log := bundle.read("logs/minimal.log")) and b"client-x" not in log
+
+
+def test_a_result_that_is_edited_during_the_run_is_not_bundled(tmp_path):
+    folder = tmp_path / "out"
+
+    def edited_then_lost(build):
+        if len(build.ops) < 4:
+            (folder / "minimal.onnx").write_bytes(chain(3, Erf=1).SerializeToString())
+            raise TargetUnusable("the board is gone.")
+        return "Sin" in build.ops
+
+    with pytest.raises(TargetUnusable):
+        reduce_with(tmp_path, chain(40, Sin=7), edited_then_lost)
+
+    with zipfile.ZipFile(folder / "bundle.zip") as bundle:
+        assert b"Sin" in bundle.read("minimal.onnx")
+    assert b"Erf" in (folder / "minimal.kept.onnx").read_bytes()

@@ -8,7 +8,7 @@ from onnx import TensorProto
 from trtbisect.bisect.context import Context
 from trtbisect.bisect.oracle.flakiness import is_confirmed
 from trtbisect.bisect.reducer.own_inputs import own_values
-from trtbisect.bisect.rundir.recorder import NOT_YET, Recorder
+from trtbisect.bisect.rundir.recorder import NOT_ANONYMOUS, Recorder
 from trtbisect.bisect.testcase import SavedCase, flags_for, flags_moved, scratch_in
 from trtbisect.graph.graph import Graph, Size
 from trtbisect.graph.io.model_file import COPY_NAME
@@ -16,7 +16,7 @@ from trtbisect.graph.load import true_inputs
 from trtbisect.graph.matching.provenance import provenance
 from trtbisect.graph.privacy.proprietary import holds_own_weights
 from trtbisect.graph.proto.external_data import save_linked, save_whole
-from trtbisect.store.findings import Fault, Minimal, Outcome, Place
+from trtbisect.store.findings import NOT_WITHOUT_INPUTS, Fault, Minimal, Outcome, Place
 from trtbisect.store.paths import MINIMAL, MINIMAL_LOG, WORK, holds_inputs
 from trtbisect.store.run import ORIGINAL_STEP, BuildRecord, Improvement
 from trtbisect.store.state import BEST, MISLED
@@ -25,7 +25,7 @@ _UNCONFIRMED = Fault(
     kind="unknown",
     headline="The result is not confirmed",
     reason="It has not been seen to fail from its own files, so a glitch of the machine may explain it.",
-    advice="Do not file it yet. Resume the run, or try it with: trtbisect verify DIR",
+    advice="Do not file it yet. Resume the run.",
 )
 _MOST_PLACES = 1000
 _MOST_BYTES_TO_REWRITE = 16 << 20
@@ -143,4 +143,8 @@ class BestSoFar:
             own_inputs=[MINIMAL, *holders] if own_constants else holders,
             is_original=not graph.edited,
         )
-        findings.accuracy, findings.withheld = None, NOT_YET if findings.private else None
+        findings.accuracy = findings.withheld = None
+        if findings.private:
+            findings.withheld = NOT_ANONYMOUS
+        elif findings.saw_inputs or own_constants:  # Its log and its cause, too, may quote them.
+            findings.withheld = NOT_WITHOUT_INPUTS

@@ -75,6 +75,8 @@ class Confirmation:
                 await self._describe(graph, None if findings.private else unsimplified.graph, build)
                 if is_anonymous:
                     self._recorder.publish(graph, await asyncio.to_thread(secrets_of, self._context.plan))
+                elif not findings.private:
+                    findings.withheld = None
         if is_confirmed(answer):
             self._oracle.learn(answer)
         else:  # One of them may have been the glitch.

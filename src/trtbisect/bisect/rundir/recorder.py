@@ -19,7 +19,7 @@ from trtbisect.store.paths import ORIGINAL_LOG, SCRATCH_PREFIX, WORK, folder_of
 from trtbisect.store.run import BuildRecord, RunStore
 from trtbisect.targets import flags as trtexec
 
-NOT_YET = "the model has not been anonymised and rebuilt"
+NOT_ANONYMOUS = "the model has not been anonymised and rebuilt"
 
 
 class Recorder:
@@ -53,6 +53,7 @@ class Recorder:
             ),
             minimal=Minimal(nodes=plan.model.nodes, flags=list(plan.flags)),
             releases=earlier.releases if earlier else None,
+            saw_inputs=plan.has_real_inputs and plan.reads_values,
             private=plan.settings.private and is_reported,
         )
 
@@ -138,5 +139,5 @@ def withhold_earlier(store: RunStore) -> None:
     """An earlier run in this folder, without --private, must not have its bundles written again."""
     for number in store.failures():
         if (findings := store.findings(number)) and not findings.private:
-            findings.private, findings.withheld = True, NOT_YET
+            findings.private, findings.withheld = True, NOT_ANONYMOUS
             store.save_findings(findings, number)

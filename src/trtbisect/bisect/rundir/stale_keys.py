@@ -17,12 +17,12 @@ from trtbisect.graph.io.model_file import COPY_NAME, ModelFile, read_model
 from trtbisect.store.findings import Fault, Findings
 from trtbisect.store.paths import MINIMAL, ORIGINAL_LOG, WORK, folder_of, whole_log
 from trtbisect.store.run import RunStore
-from trtbisect.store.state import BEST, COMPARISON, DISCOVERY, FURTHER
+from trtbisect.store.state import BEST, COMPARISON, DISCOVERY, FURTHER, REOPENED
 
 _NOT_THE_SAME = Fault(
     kind="unknown",
     headline="The result is not confirmed",
-    reason="An earlier trtbisect made it, and its log does not show the failure of the full model.",
+    reason="An earlier trtbisect made the minimal model, whose log shows another failure than the full one.",
     advice="Do not file it yet. Resume the run.",
 )
 
@@ -46,6 +46,9 @@ def read_logs_again(store: RunStore) -> None:
             store.retract_matches(failure)
             store.forget(BEST.of(failure))
             store.forget(FINISHED)
+            store.set(
+                REOPENED, f"{_NOT_THE_SAME.reason} It is reduced again. Do not file the earlier bundle."
+            )
             found.fault, found.outcome = _NOT_THE_SAME, "interrupted"
         found.words = symptom_type(found.goal).words
         store.save_findings(found, failure)

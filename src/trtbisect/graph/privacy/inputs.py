@@ -14,9 +14,8 @@ from trtbisect.graph.edits.tensors import Fill
 from trtbisect.graph.graph import Graph
 from trtbisect.graph.inference.feeds import Detail
 from trtbisect.graph.inference.tensor_info import BindingTime
-from trtbisect.graph.privacy.proprietary import own_weights
 from trtbisect.graph.proto.external_data import Array
-from trtbisect.graph.proto.fill_values import Filling
+from trtbisect.graph.proto.fill_values import Filling, holds_a_filling
 from trtbisect.graph.proto.formats import FP16
 
 _LARGEST_FP32 = float(np.finfo(np.float32).max)
@@ -40,16 +39,15 @@ def own_feeds(graph: Graph) -> list[str]:
 
 
 def frozen_inputs(graph: Graph, original: Graph) -> list[str]:
-    """The constants that are not mere structure, and stand for tensors that `original` computes from data."""
+    """The constants that stand for tensors which `original` computes from data, be they shapes or indices."""
 
     def is_from_data(name: str) -> bool:
         if (fact := original.fact(graph.origin(name))) is None:
             return bool(original.model.functions)  # The tensors inside a function were not observed.
         return fact.value_known == BindingTime.FROM_DATA
 
-    suspects = list(filter(is_from_data, graph.constants)) if graph.edited else []
-    telling = {stored.name for stored in own_weights(graph.model)} if suspects else set()
-    return [name for name in suspects if name in telling]
+    constants = graph.constants if graph.edited else {}
+    return [name for name in filter(is_from_data, constants) if not holds_a_filling(constants[name])]
 
 
 def with_stand_ins(graph: Graph, names: Collection[str], how: StandIn) -> Graph | None:

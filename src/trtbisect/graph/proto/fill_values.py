@@ -28,8 +28,12 @@ def fill_value(filling: Filling, element: int, shape: Shape) -> Array:
 
 def is_filled(tensor: TensorProto) -> bool:
     """A few integers count as plain: they are shapes, axes and indices, and nobody trained them."""
-    size = math.prod(tensor.dims)
-    if size == 0 or (tensor.data_type in INTEGERS and size <= _MOST_INDICES):
+    is_few_integers = tensor.data_type in INTEGERS and math.prod(tensor.dims) <= _MOST_INDICES
+    return is_few_integers or holds_a_filling(tensor)
+
+
+def holds_a_filling(tensor: TensorProto) -> bool:
+    if math.prod(tensor.dims) == 0:
         return True
     if is_external(tensor):
         return False

@@ -80,7 +80,10 @@ class Attachments:
                 self._too_large(each, len(self.files.pop(each)))
 
     def _add_logs(self, findings: Findings) -> None:
-        failing = findings.minimal.log or (None if findings.private else findings.original.log)
+        if findings.minimal.held_back:  # The build may have printed those values.
+            return
+        may_stand_in = not (findings.private or findings.saw_inputs)
+        failing = findings.minimal.log or (findings.original.log if may_stand_in else None)
         for name, path in ((MINIMAL_LOG, failing), (PASSING_LOG, findings.passing and findings.passing.log)):
             if path and (self._folder / path).is_file():
                 log = self._scrub(read_log(self._folder / path, findings.goal.signature))

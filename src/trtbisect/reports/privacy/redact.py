@@ -57,6 +57,10 @@ def scrubbed(findings: Findings, scrub: Scrubber) -> Findings:
 def published(findings: Findings, scrub: Scrubber) -> Findings:
     """For the bundle and the posts: also without the values that the user's own model computes."""
     public = _anonymous(findings, scrub) if findings.private else scrubbed(findings, scrub)
+    if findings.saw_inputs:  # Those builds were given the user's values. A key has lost its numbers.
+        public.tried = []
+        for other in public.other_failures:
+            other.text = other.key
     if accuracy := public.accuracy:
         accuracy.real_reason, accuracy.ranges = None, []
         if public.minimal.held_back:

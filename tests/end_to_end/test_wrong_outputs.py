@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.bisect.symptoms.engines import Engine, compare, doubles_after_sin, transformer, with_sin_and_cos
+from tests.bisect.symptoms.engines import Engine, compare, doubles_after_sin, noise, transformer
 from tests.end_to_end.driving import Command
 from tests.fake_trtexec import trtexec
 from tests.models import Net
@@ -75,16 +75,14 @@ def test_a_crash_in_inference_is_reduced_shown_again_and_worked_around(board, tm
 
 @pytest.mark.parametrize("private", [False, True])
 def test_inputs_that_the_failure_needs_are_declared_or_withheld(tmp_path, private):
+    net, real = Net(), noise(2, 16)
+    model = net.model(net.op("Cos", net.op("Sin", net.input([2, 16], name="secret_frames"))))
+
     def spoil(build, outputs):
-        if any(
-            (value % 1).any() and abs(value).max() > 1 for value in np.load(build.request.inputs).values()
-        ):
+        if any(np.isin(value, real).all() for value in np.load(build.request.inputs).values()):
             doubles_after_sin(build, outputs)
 
-    model, inputs = with_sin_and_cos()
-    run = compare(
-        tmp_path, model, Engine("plain", spoil), {n: v * 50 for n, v in inputs.items()}, private=private
-    )
+    run = compare(tmp_path, model, Engine("plain", spoil), {"secret_frames": real}, private=private)
     assert run.report["accuracy"]["own_inputs"]
     assert (run.folder / "bundle.zip").exists() != private
     if not private:

@@ -12,6 +12,7 @@ import onnx
 import onnxruntime
 
 from trtbisect.bisect.oracle.flakiness import Flakiness
+from trtbisect.bisect.oracle.oracle import Answer
 from trtbisect.bisect.reducer.search import Search, SearchEvents, SearchOptions
 from trtbisect.bisect.testcase import Candidate
 from trtbisect.failure import Verdict
@@ -99,7 +100,8 @@ class PredicateOracle:
         self._holds = holds
 
     async def test(self, case, options, repeats):
-        return SimpleNamespace(verdict=Verdict.REPRODUCED if self._holds(case.graph) else Verdict.BUILT)
+        verdict = Verdict.REPRODUCED if self._holds(case.graph) else Verdict.BUILT
+        return Answer("", [SimpleNamespace(verdict=verdict)])
 
 
 def shrink(graph, passes, holds=lambda graph: True):

@@ -130,6 +130,11 @@ def test_a_run_observes_with_the_given_inputs(tmp_path):
     table = net.op("Relu", net.input([2, 3], name="a/x:0"))
     model = net.model(net.op("Tile", table, net.op("Abs", net.input([2], np.int64, "ids"))))
     inputs = written(tmp_path, WAYS["--save-inputs"])
-    run = reduce_with(tmp_path, model, lambda build: "Tile" in build.ops, inputs=inputs, strategy="fast")
+
+    def needs_the_real_repeats(build):
+        constants = [tensor.raw_data for tensor in build.model.graph.initializer]
+        return "Tile" in build.ops and constants in ([], [IDS.tobytes()])
+
+    run = reduce_with(tmp_path, model, needs_the_real_repeats, inputs=inputs, strategy="fast")
     assert run.ops == ["Tile"]
     assert [tensor.raw_data for tensor in run.minimal.graph.initializer] == [IDS.tobytes()]

@@ -32,7 +32,7 @@ async def compare(context: Context, reduction: Reduction, recorder: Recorder) ->
                     tries=reduction.repeats,
                     failure=recorder.number,
                 )
-        if row.verdict != Verdict.INCONCLUSIVE:
-            context.store.set(COMPARISON.of(key), row)
+            if row.verdict != Verdict.INCONCLUSIVE:
+                context.store.set(COMPARISON.of(key), row)
         recorder.findings.compared.append(row)
         recorder.save()

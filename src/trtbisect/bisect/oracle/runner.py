@@ -77,7 +77,7 @@ class FinishedBuild:
         return _outputs_beside(self.log)
 
     def to_judge(self, case: TestCase, again: Callable[[Target | None], Awaitable[Build]]) -> Build:
-        return Build(case, self.exit, self.result.seconds, self.reader, self.log, self.outputs, again)
+        return Build(case, self.exit, self.result.seconds, self.judgement, self.log, self.outputs, again)
 
 
 class TargetWentBad(TargetAway):

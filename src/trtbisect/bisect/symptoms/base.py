@@ -13,7 +13,7 @@ from typing import ClassVar
 from trtbisect.bisect.config.plan import Plan
 from trtbisect.bisect.testcase import Files, TestCase, Threshold
 from trtbisect.bisect.timeouts import Timeouts
-from trtbisect.failure import Criterion, Exit, Judgement, LogReader, Measurement, Signature, Verdict
+from trtbisect.failure import Criterion, Exit, Judgement, Measurement, Signature, Verdict
 from trtbisect.graph.graph import Graph
 from trtbisect.reports.bundle.unpack import Received
 from trtbisect.store.accuracy import Accuracy
@@ -31,7 +31,8 @@ class Build:
     case: TestCase
     exit: Exit
     seconds: float
-    reader: LogReader
+    by_its_log: Judgement
+    """What its log and its exit show."""
     log: Path
     outputs: Path
     """An .npz of the engine's outputs, if the request asked for them and the build went well."""
@@ -91,7 +92,7 @@ class Predicate:
         return timeouts.given
 
     async def judge(self, build: Build) -> Judgement:
-        return build.reader.judge(build.exit)
+        return build.by_its_log
 
 
 class Symptom(Predicate):
@@ -202,7 +203,7 @@ class MeasuredSymptom(Symptom):
         return self.judgement_of(build, measurement, Verdict.REPRODUCED)
 
     def judgement_of(self, build: Build, measurement: Measurement | None, if_bad: Verdict) -> Judgement:
-        judgement = build.reader.judge(build.exit)
+        judgement = build.by_its_log
         if measurement and measurement.is_bad:
             judgement = Judgement(if_bad, Signature(self.kind, measurement.text, self.key))
         return replace(judgement, measurement=measurement)

@@ -38,10 +38,7 @@ class OwnFiles:
 
     def protect(self, paths: Iterable[Path]) -> None:
         """These are read by the run."""
-        self._read = {spelling for path in paths for spelling in (_real(path), path.resolve())}
-
-    def is_protected(self, path: Path) -> bool:
-        return _real(path) in self._read
+        self._read = {spelling for path in paths for spelling in spellings_of(path)}
 
     def write(self, path: Path, content: bytes | str, *, executable: bool = False) -> None:
         self._make_parent(path)
@@ -84,7 +81,7 @@ class OwnFiles:
         if self._is_scratch(path):
             return path.unlink(missing_ok=True)
         for file in self._recorded():
-            if file.is_relative_to(path) and file not in but and not self.is_protected(file):
+            if file.is_relative_to(path) and file not in but and not self._is_protected(file):
                 self._vacate(file)
                 file.unlink(missing_ok=True)
                 self._forget(file)
@@ -131,7 +128,7 @@ class OwnFiles:
         if self._is_scratch(path):
             source.replace(path)
             return
-        if self.is_protected(path):
+        if self._is_protected(path):
             raise in_the_way(path)
         digest = digest or sha256_of(source)
         if self._digest(path) != digest:
@@ -201,6 +198,9 @@ class OwnFiles:
         """Not a report, which is written anew anyway, nor our copy of a file of the user's."""
         return path.name not in REPORTS and not self._name(path).startswith((f"{WORK}/", f"{SUBMITTED}/"))
 
+    def _is_protected(self, path: Path) -> bool:
+        return _real(path) in self._read
+
     def _is_scratch(self, path: Path) -> bool:
         return self._name(path).startswith(f"{WORK}/{SCRATCH_PREFIX}")
 
@@ -212,6 +212,11 @@ def in_the_way(path: Path) -> BadInput:
     return BadInput(
         f"the run reads {path}, and would write a file of its own there. Rename that file, or use another -o."
     )
+
+
+def spellings_of(path: Path) -> tuple[Path, Path]:
+    """Where a file is read from. If it is a link, that is both the link and its target."""
+    return _real(path), path.resolve()
 
 
 def _real(path: Path) -> Path:

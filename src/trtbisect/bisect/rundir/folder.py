@@ -17,7 +17,7 @@ from trtbisect.bisect.rundir.stale_keys import read_logs_again
 from trtbisect.bisect.rundir.state import IDENTITY, SETTINGS
 from trtbisect.errors import BadInput, Unavailable
 from trtbisect.graph.io.model_file import ModelFile
-from trtbisect.store.own_files import in_the_way
+from trtbisect.store.own_files import in_the_way, spellings_of
 from trtbisect.store.paths import ACTUAL, DATABASE, EXPECTED, INPUTS, WORK, is_result
 from trtbisect.store.run import RunStore
 from trtbisect.store.state import KEYS_ARE_STALE
@@ -93,8 +93,9 @@ def take_moved_aside(folder: Path) -> dict[Path, Path]:
 
 def adopt(store: RunStore, plan: Plan) -> None:
     """Make the folder this plan's, unless it has the results of another, or a file that the plan reads."""
-    store.files.protect(plan.users_files)
-    for path in plan.users_files:
+    users_files = plan.users_files
+    store.files.protect(users_files)
+    for path in users_files:
         if _would_be_written(path, store.folder, plan):
             raise in_the_way(path)
     earlier = store.get(IDENTITY) or plan.identity
@@ -118,8 +119,8 @@ def copy_model(store: RunStore, model: ModelFile, folder: Path) -> None:
 def _would_be_written(path: Path, folder: Path, plan: Plan) -> bool:
     """Known before any build. `OwnFiles` refuses the rest when it comes to them."""
     folder = folder.resolve()
-    spellings = (path.resolve(), path.parent.resolve() / path.name)
-    names = [each.relative_to(folder).as_posix() for each in spellings if each.is_relative_to(folder)]
+    inside = (each for each in spellings_of(path) if each.is_relative_to(folder))
+    names = [each.relative_to(folder).as_posix() for each in inside]
     return any(
         plan.writes_inputs
         if name in (INPUTS, EXPECTED, ACTUAL)

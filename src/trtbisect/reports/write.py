@@ -105,9 +105,8 @@ class _Writer:
         write_json(self._store, self._failure)
         for name, content in files.items():
             if state.withheld and name in (BUNDLE, *POST_LIMITS):
-                self._store.files.remove(
-                    self._folder / name
-                )  # An earlier ending of the run may have left it.
+                # An earlier ending of the run may have left it.
+                self._store.files.remove(self._folder / name)
             else:
                 self._store.files.write(self._folder / name, content, executable=name == REPRO)
         return report

@@ -148,8 +148,6 @@ class _Fixer:
         flags = [flags_moved(saved.on_disk.flags, scratch, self._folder) for saved in found.saved]
         await asyncio.to_thread(split.write_runner, scratch / SPLIT, start.graph, found.parts, flags)
         description = await asyncio.to_thread(describe_split, self._trials.original, start, found)
-        self.delivered, self._recorder.findings.split = (
-            self._files.move_all(scratch, self._folder),
-            description,
-        )
+        self.delivered = self._files.move_all(scratch, self._folder)
+        self._recorder.findings.split = description
         return True

@@ -61,12 +61,8 @@ async def ablate(context: Context, reduction: Reduction, recorder: Recorder) -> 
 
 class _Ablation:
     def __init__(self, context: Context, reduction: Reduction, recorder: Recorder) -> None:
-        self._plan, self._store, self._reduction, self._recorder = (
-            context.plan,
-            context.store,
-            reduction,
-            recorder,
-        )
+        self._plan, self._store = context.plan, context.store
+        self._reduction, self._recorder = reduction, recorder
 
     async def run(self) -> None:
         oracle, findings = self._reduction.oracle, self._recorder.findings

@@ -184,9 +184,8 @@ class Attempt(SearchEvents):
         plan = self._context.plan
         infers = shortcuts and not plan.schedule.exhaustive
         unions = self._unions
-        if (
-            not infers or not self._symptom.shows_in_unions or plan.reads_values
-        ):  # Files of values fit no union.
+        # Files of values fit no union.
+        if not infers or not self._symptom.shows_in_unions or plan.reads_values:
             unions = "off"
         elif unions == "off":  # A flaky failure may have misled the search that turned them off.
             unions = "untested"

@@ -97,10 +97,9 @@ class Confirmation:
         """With `--private`, the anonymous twin, or else the graph itself and why there is none."""
         if not self._recorder.findings.private:
             return graph, None
+        anonymiser = Anonymiser(self._context.plan, graph, partial(self._reproduces, step="anonymise"))
         try:
-            return await Anonymiser(
-                self._context.plan, graph, partial(self._reproduces, step="anonymise")
-            ).run(), None
+            return await anonymiser.run(), None
         except NeedsTheUsers as needs:
             return graph, str(needs)
 
@@ -136,9 +135,8 @@ class Confirmation:
     ) -> AsyncIterator[BuildRecord]:
         """Each rebuild, once it has been added to `answer`. Idle slots make the next ones meanwhile."""
         oracle = self._oracle
-        width = (
-            1 if self._context.plan.settings.check else oracle.width
-        )  # A check may write beside its {model}.
+        # A check may write beside its {model}.
+        width = 1 if self._context.plan.settings.check else oracle.width
         ready: list[BuildRecord] = []
         while True:
             needed = rebuilds_needed(answer, planned, oracle.flakiness) if find_rate else planned

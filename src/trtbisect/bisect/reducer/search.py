@@ -85,10 +85,8 @@ class Search:
         if question.kind == "control" or (question.kind == "union" and answer.verdict != Verdict.BUILT):
             return  # It says nothing of any one candidate.
         if answer.reproduced:
-            step, is_surprise = (
-                question.proposals[0].step.name,
-                before.history.is_part_of_built(question.proposals[-1]),
-            )
+            step = question.proposals[0].step.name
+            is_surprise = before.history.is_part_of_built(question.proposals[-1])
             await self._events.on_accepted(step, question.case, answer, is_surprise=is_surprise)
         else:
             await self._events.on_rejected(question.case, answer)
@@ -99,8 +97,6 @@ class Search:
 
     def _repeats(self, state: State, question: Question) -> int:
         flakiness = self._oracle.flakiness
-        if not flakiness.is_flaky:
-            return 1
         if question.kind == "control":
             return repeats_of_a_control(flakiness)
         return self._options.round.repeats(flakiness, state.best.graph.size, question.chance)
